@@ -1,0 +1,7 @@
+subdir('common')
+subdir('testpmd')
+subdir('perf')
+subdir('serve')
+if get_option('sim')
+    subdir('guest')
+endif

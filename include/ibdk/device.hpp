@@ -1,0 +1,133 @@
+// An adapter, whatever its driver.
+#pragma once
+
+#include <ibdk/event.hpp>
+#include <ibdk/pci.hpp>
+#include <ibdk/port.hpp>
+#include <ibdk/queues.hpp>
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace ibdk {
+
+/// What differs between adapters. Asking for one that is false fails with not_supported, or on
+/// the data path with Refusal::bad_opcode.
+struct Capabilities {
+    bool rc = false;
+    bool uc = false;
+    bool xrc = false;
+    bool smi = false;  ///< the host may own QP 0
+    bool atomics = false;
+    bool masked_atomics = false;
+    /// Atomics read and return numbers in the host's byte order, not big-endian.
+    bool atomics_in_host_order = false;
+    bool fast_registration = false;
+    bool path_migration = false;
+    bool block_multicast_loopback = false;
+    bool scatter_to_cqe = false;
+    bool wqe_signatures = false;
+    /// One GSI QP sends on any P_Key. If false, the P_Key belongs to the QP.
+    bool gsi_pkey_per_request = false;
+    /// UD QPs can send as QP 1.
+    bool source_qpn_1 = false;
+};
+
+struct Limits {
+    std::uint32_t max_qp = 0;
+    std::uint32_t max_qp_wr = 0;
+    std::uint32_t max_sge = 0;
+    std::uint32_t max_inline_data = 0;
+    std::uint32_t max_cqe = 0;
+    std::uint32_t max_srq_wr = 0;
+    std::uint32_t max_srq_sge = 0;
+    std::uint32_t max_rd_atomic = 0;       ///< reads and atomics that a QP may have outstanding
+    std::uint32_t max_dest_rd_atomic = 0;  ///< and that it may accept
+    std::uint32_t max_fast_region_pages = 0;
+};
+
+struct DeviceInfo {
+    std::string name;     ///< the PCI function's
+    std::string driver;   ///< such as "mlx5"
+    std::string product;  ///< such as "ConnectX-5"
+    std::string board_id;
+    std::string firmware;
+    std::uint16_t vendor_id = 0;
+    std::uint16_t device_id = 0;
+    std::uint8_t revision = 0;
+    Guid node_guid{};
+    Guid system_image_guid{};
+    int numa_node = -1;
+    std::uint8_t port_count = 0;
+    bool blueflame = false;  ///< single requests are written through the doorbell
+    std::string doorbell;    ///< the mode and the reason for it, for people
+    Capabilities capabilities;
+    Limits limits;
+};
+
+enum class DoorbellMode : std::uint8_t {
+    automatic,  ///< BlueFlame where the registers can be mapped write-combining
+    plain,      ///< eight-byte doorbells
+    blueflame,  ///< BlueFlame even on an uncached mapping, where it is slow
+};
+
+struct DeviceOptions {
+    DoorbellMode doorbell = DoorbellMode::automatic;
+    /// Gets one line for each firmware command.
+    std::function<void(std::string_view)> trace;
+};
+
+/// Any thread may use it; calls throw Error. The objects it creates keep it alive, and the
+/// adapter is shut down when the last of them goes.
+class Device : public std::enable_shared_from_this<Device> {
+public:
+    /// Brings the adapter up with the driver for its PCI id. The EAL must be running.
+    static std::shared_ptr<Device> open(std::unique_ptr<pci::Function> function,
+                                        const DeviceOptions& options = {});
+    /// The name of the driver for a PCI id, or an empty string.
+    static std::string_view driver_for(std::uint16_t vendor_id, std::uint16_t device_id) noexcept;
+
+    virtual ~Device() = default;
+
+    const DeviceInfo& info() const noexcept { return info_; }
+    virtual Clock& clock() const noexcept = 0;
+    /// Ports count from 1.
+    Port& port(unsigned number);
+
+    virtual std::shared_ptr<ProtectionDomain> create_pd() = 0;
+    std::shared_ptr<CompletionQueue> create_cq(std::uint32_t min_entries);
+    std::shared_ptr<SharedReceiveQueue> create_srq(const SrqConfig& config);
+    std::shared_ptr<QueuePair> create_qp(const QpConfig& config);
+    std::shared_ptr<XrcDomain> create_xrcd();
+
+    /// Sets NodeDescription, of up to 64 bytes.
+    virtual void set_node_description(std::string_view text) = 0;
+
+    /// Serves the firmware, watches its health and delivers events, whose number it returns.
+    /// Some thread must keep calling it, every few milliseconds or more often.
+    std::size_t poll_events();
+    /// Calls `handler` for every event of this adapter.
+    [[nodiscard]] Subscription subscribe(EventHandler handler);
+
+    /// Named figures of the driver, such as commands run and firmware pages lent.
+    virtual std::vector<std::pair<std::string, std::uint64_t>> counters() = 0;
+
+protected:
+    DeviceInfo info_;
+
+private:
+    virtual Port& do_port(std::uint8_t number) noexcept = 0;
+    virtual std::shared_ptr<CompletionQueue> do_create_cq(std::uint32_t min_entries) = 0;
+    virtual std::shared_ptr<SharedReceiveQueue> do_create_srq(const SrqConfig& config) = 0;
+    virtual std::shared_ptr<QueuePair> do_create_qp(const QpConfig& config) = 0;
+    virtual std::shared_ptr<XrcDomain> do_create_xrcd() = 0;
+    virtual std::vector<Event> do_poll_events() = 0;
+
+    std::mutex subscribers_mutex_;
+    std::vector<std::weak_ptr<EventHandler>> subscribers_;
+};
+
+}  // namespace ibdk

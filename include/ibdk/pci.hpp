@@ -1,0 +1,122 @@
+// One PCI function: all that a driver knows of its adapter.
+#pragma once
+
+#include <ibdk/clock.hpp>
+#include <ibdk/types.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace ibdk::pci {
+
+/// Registers that are reached by calls because they cannot be mapped.
+class RegisterAccess {
+public:
+    virtual ~RegisterAccess() = default;
+    virtual void read(std::size_t offset, std::span<std::byte> value) noexcept = 0;
+    /// `value` is one bus transaction: 4 or 8 bytes, or a combined block of 64.
+    virtual void write(std::size_t offset, std::span<const std::byte> value) noexcept = 0;
+};
+
+/// A window on a BAR, valid while its Function lives. Each call is one access of the stated
+/// width, with bytes in memory order and no barrier. Any thread may use it.
+class Registers {
+public:
+    static constexpr std::size_t block_size = 64;
+
+    Registers() noexcept = default;
+    explicit Registers(std::byte* mapping) noexcept : mapping_(mapping) {}
+    Registers(RegisterAccess& access, std::size_t base) noexcept : access_(&access), base_(base) {}
+
+    std::uint32_t read32(std::size_t offset) const noexcept { return read<std::uint32_t>(offset); }
+    std::uint64_t read64(std::size_t offset) const noexcept { return read<std::uint64_t>(offset); }
+    void write32(std::size_t offset, std::uint32_t value) const noexcept { write(offset, value); }
+    void write64(std::size_t offset, std::uint64_t value) const noexcept { write(offset, value); }
+
+    /// Stores an aligned block in ascending order, for a write-combining buffer to merge.
+    void write_block(std::size_t offset, const std::byte* block) const noexcept {
+        if (access_ != nullptr) {
+            access_->write(base_ + offset, {block, block_size});
+            return;
+        }
+        for (std::size_t at = 0; at < block_size; at += sizeof(std::uint64_t)) {
+            std::uint64_t word = 0;
+            __builtin_memcpy(&word, block + at, sizeof word);
+            *reinterpret_cast<volatile std::uint64_t*>(mapping_ + offset + at) = word;
+        }
+    }
+
+private:
+    template <class Word>
+    Word read(std::size_t offset) const noexcept {
+        if (access_ == nullptr)
+            return *reinterpret_cast<const volatile Word*>(mapping_ + offset);
+        Word value{};
+        access_->read(base_ + offset, std::as_writable_bytes(std::span(&value, 1)));
+        return value;
+    }
+
+    template <class Word>
+    void write(std::size_t offset, Word value) const noexcept {
+        if (access_ == nullptr)
+            *reinterpret_cast<volatile Word*>(mapping_ + offset) = value;
+        else
+            access_->write(base_ + offset, std::as_bytes(std::span(&value, 1)));
+    }
+
+    std::byte* mapping_ = nullptr;
+    RegisterAccess* access_ = nullptr;
+    std::size_t base_ = 0;
+};
+
+/// An open PCI function. It starts freshly reset, with bus mastering off. One thread at a time
+/// may call it; failures throw Error.
+class Function {
+public:
+    static constexpr std::size_t page_size = 4096;
+
+    virtual ~Function() = default;
+
+    /// How users name it, such as "0000:3b:00.0".
+    virtual std::string name() const = 0;
+    /// The NUMA node nearest to it, or -1.
+    virtual int numa_node() const = 0;
+    /// The clock on which to wait for this function.
+    virtual Clock& clock() const noexcept = 0;
+
+    /// `width` is 1, 2 or 4 bytes; values are in host order.
+    virtual std::uint32_t read_config(unsigned offset, unsigned width) = 0;
+    virtual void write_config(unsigned offset, unsigned width, std::uint32_t value) = 0;
+    virtual void reset() = 0;
+
+    virtual std::size_t bar_size(unsigned bar) const = 0;
+    /// Maps whole pages of a BAR uncached.
+    virtual Registers map(unsigned bar, std::size_t offset, std::size_t length) = 0;
+    /// Maps whole pages write-combining, or returns nothing if the mapping would not truly be
+    /// so. A page must not be mapped both ways.
+    virtual std::optional<Registers> map_write_combining(unsigned bar, std::size_t offset,
+                                                         std::size_t length) = 0;
+    /// Why map_write_combining() last returned nothing.
+    virtual std::string write_combining_obstacle() const = 0;
+
+    /// Lets the device read, and if `writable` write, the pages that hold `memory`, at
+    /// consecutive addresses. Returns the address of its first byte. Ranges may overlap.
+    virtual Iova map_dma(std::span<const std::byte> memory, bool writable) = 0;
+    /// Undoes one map_dma() of the same memory that returned `iova`.
+    virtual void unmap_dma(std::span<const std::byte> memory, Iova iova) noexcept = 0;
+
+    std::uint16_t vendor_id() { return static_cast<std::uint16_t>(read_config(0x00, 2)); }
+    std::uint16_t device_id() { return static_cast<std::uint16_t>(read_config(0x02, 2)); }
+
+    void set_bus_master(bool enabled) {
+        constexpr unsigned command = 0x04;
+        constexpr std::uint32_t bus_master = 1U << 2;
+        const std::uint32_t others = read_config(command, 2) & ~bus_master;
+        write_config(command, 2, enabled ? others | bus_master : others);
+    }
+};
+
+}  // namespace ibdk::pci

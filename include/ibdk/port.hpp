@@ -1,0 +1,110 @@
+// A port of an adapter: its attributes, its tables, and its management agents.
+#pragma once
+
+#include <ibdk/work.hpp>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace ibdk {
+
+/// A port's P_Key table, searchable in constant time.
+class PkeyTable {
+public:
+    PkeyTable() : PkeyTable(std::vector<Pkey>{}) {}
+    explicit PkeyTable(std::vector<Pkey> entries);
+
+    std::span<const Pkey> entries() const noexcept { return entries_; }
+    /// The entry, or an invalid key past the end.
+    Pkey at(std::size_t index) const noexcept {
+        return index < entries_.size() ? entries_[index] : Pkey{};
+    }
+
+    /// The index of the port's key in `pkey`'s partition; the full one where it holds both.
+    std::optional<std::uint16_t> find(Pkey pkey) const noexcept {
+        for (std::size_t slot = home(pkey);; slot = (slot + 1) & (slots_.size() - 1)) {
+            const Slot& candidate = slots_[slot];
+            if (candidate.partition == 0)
+                return std::nullopt;
+            if (candidate.partition == pkey.partition())
+                return candidate.index;
+        }
+    }
+
+private:
+    struct Slot {
+        std::uint16_t partition = 0;
+        std::uint16_t index = 0;
+    };
+
+    std::size_t home(Pkey pkey) const noexcept {
+        return (pkey.partition() * 0x9e37'79b1U >> 15) & (slots_.size() - 1);
+    }
+
+    std::vector<Pkey> entries_;
+    std::vector<Slot> slots_;  // open addressing, never more than half full
+};
+
+/// All that is cached of a port, at one moment.
+struct PortState {
+    ibv_port_attr attr{};
+    PkeyTable pkeys;
+    std::vector<Gid> gids;  ///< unassigned entries have a GUID of zero
+
+    Lid lid() const noexcept { return Lid{attr.lid}; }
+    Guid guid() const noexcept;
+};
+
+/// What the adapter's own agents did with a MAD.
+enum class MadVerdict : std::uint8_t {
+    declined,  ///< not theirs: offer it to the host's agents
+    consumed,  ///< handled, with nothing to send
+    replied,   ///< handled, and the host must send the reply
+};
+
+/// Lives as long as its Device. Any thread may use it; calls throw Error.
+class Port {
+public:
+    virtual ~Port() = default;
+
+    std::uint8_t number() const noexcept { return number_; }
+
+    /// The cache, which Device::poll_events() renews before it reports a port event.
+    std::shared_ptr<const PortState> state() const noexcept { return state_.load(); }
+    /// Grows whenever state() is renewed. Cheap enough to compare on every poll.
+    std::uint32_t epoch() const noexcept { return epoch_.load(std::memory_order_acquire); }
+    /// Renews the cache now. Needed for what raises no event: Armed, and the violation counters.
+    std::shared_ptr<const PortState> refresh();
+
+    /// Checks `attr` against this port and converts it.
+    AddressHandle create_ah(const ibv_ah_attr& attr) const;
+
+    /// Sets and clears bits of PortInfo:CapabilityMask, such as IBV_PORT_SM.
+    virtual void modify_capabilities(std::uint32_t set, std::uint32_t clear) = 0;
+
+    /// Offers a MAD to the adapter's subnet and performance management agents. `arrival` is the
+    /// completion with which it came, and `grh` its GRH if that has IBV_WC_GRH. Without
+    /// `arrival` the MAD is the host's own, and no M_Key is checked. Directed-route hop
+    /// pointers are the caller's work.
+    virtual MadVerdict process_mad(std::span<const std::byte> mad, std::span<std::byte> reply,
+                                   const WorkCompletion* arrival = nullptr,
+                                   std::span<const std::byte> grh = {}) = 0;
+
+protected:
+    explicit Port(std::uint8_t number) noexcept : number_(number) {}
+
+private:
+    virtual PortState do_query() = 0;
+
+    std::uint8_t number_;
+    std::atomic<std::shared_ptr<const PortState>> state_;
+    std::atomic<std::uint32_t> epoch_{0};
+};
+
+std::string_view to_string(ibv_port_state state) noexcept;
+
+}  // namespace ibdk

@@ -1,0 +1,1 @@
+ibdk_sources += files('buffer.cpp', 'clock.cpp', 'fail.cpp', 'log.cpp')

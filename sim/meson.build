@@ -1,0 +1,13 @@
+sim_sources = []
+sim_deps = [ibdk]
+subdir('pci')
+subdir('fabric')
+subdir('mlx5')
+libibdk_sim = shared_library('ibdk-sim', sim_sources,
+    dependencies: sim_deps,
+    version: meson.project_version(),
+    install: true,
+)
+ibdk_sim = declare_dependency(link_with: libibdk_sim, dependencies: ibdk)
+
+subdir('qemu')

@@ -1,0 +1,32 @@
+# Tests are compiled without optimisation, which halves their build time; the code under test
+# is in the optimised libraries.
+test_options = ['optimization=0']
+gtest = dependency('gmock', include_type: 'system')
+
+# Each folder adds `unit_tests += {'NAME': {'sources': files(...), 'deps': [...]}}`.
+unit_tests = {}
+subdir('support')
+subdir('base')
+subdir('wire')
+subdir('pci')
+subdir('qp')
+subdir('transport')
+subdir('fabric')
+subdir('model')
+subdir('mlx5')
+subdir('conformance')
+subdir('mad')
+subdir('poll')
+subdir('umad')
+foreach name, suite : unit_tests
+    test(name,
+        executable('test-' + name, suite['sources'],
+            dependencies: [test_support, suite.get('deps', [])],
+            override_options: test_options,
+        ),
+        protocol: 'gtest',
+        timeout: 300,
+    )
+endforeach
+
+subdir('peers')

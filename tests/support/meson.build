@@ -1,0 +1,7 @@
+test_support = declare_dependency(
+    link_with: static_library('test-support', 'main.cpp',
+        dependencies: [ibdk_sim, gtest],
+        override_options: test_options,
+    ),
+    dependencies: [ibdk_sim, gtest],
+)
