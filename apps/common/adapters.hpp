@@ -1,0 +1,84 @@
+// The options and the set-up that all programs that own adapters share.
+#pragma once
+
+#include <ibdk/device.hpp>
+#include <ibdk/eal.hpp>
+
+#include "apps/common/command_line.hpp"
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace ibdk::sim {
+class Simulation;
+}
+
+namespace ibdk::app {
+
+/// "8" is the default key and seven more; "0xffff,0x8001,0x0002" is those keys, the last a
+/// limited member. Throws UsageError.
+std::vector<Pkey> parse_pkeys(std::string_view text);
+
+struct AdapterOptions {
+    EalOptions eal;
+    std::vector<std::string> addresses;  ///< -a
+    std::vector<std::string> models;     ///< --sim
+    std::string pcap;
+    bool configure_subnet = false;  ///< --sim implies it
+    /// --no-configure-subnet: leave simulated ports in Init, for a subnet manager.
+    bool leave_subnet = false;
+    std::vector<Pkey> pkeys{default_pkey};  ///< what the configurator gives each port
+    DoorbellMode doorbell = DoorbellMode::automatic;
+    bool trace_commands = false;
+    std::uint64_t seed = 1;
+    bool sim_thread = false;
+
+    /// Adds `[EAL options --]` and an option for each field.
+    void add_to(CommandLine& line);
+};
+
+/// The EAL and the adapters that the options name, brought up and, if the options ask for it,
+/// with the subnet configured. Make it before anything that uses DPDK's memory or an adapter,
+/// and drop all of that before close(). One thread uses it; calls throw Error or UsageError.
+class Adapters {
+public:
+    explicit Adapters(const AdapterOptions& options);
+    ~Adapters();
+    Adapters(const Adapters&) = delete;
+    Adapters& operator=(const Adapters&) = delete;
+
+    /// At least one, in the order of the command line.
+    std::span<const std::shared_ptr<Device>> devices() const noexcept;
+    /// The InfiniBand ports of all of them, in that order.
+    struct PortOf {
+        std::shared_ptr<Device> device;
+        Port* port;
+    };
+    std::span<const PortOf> ports() const noexcept;
+
+    /// Null on real adapters.
+    sim::Simulation* simulation() const noexcept;
+    /// The adapters' clock. Waiting on it keeps simulated adapters going.
+    Clock& clock() const noexcept;
+
+    /// Call it in every round of the polling loop. It lets simulated adapters work, unless they
+    /// have a thread of their own, and returns whether they did any. Otherwise it does nothing.
+    bool step() noexcept;
+    /// Call it every millisecond or so: Device::poll_events() for each adapter. Throws Error as
+    /// soon as a model has caught the driver breaking one of its rules.
+    void poll_events();
+
+    /// Shuts the adapters down and completes the capture. Throws Error if a model has caught
+    /// the driver breaking a rule at any time, so every program calls it before it succeeds.
+    void close();
+
+private:
+    struct State;
+
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace ibdk::app
