@@ -1,0 +1,104 @@
+// The base of every chip model: one PCIe function.
+#pragma once
+
+#include <ibdk/clock.hpp>
+
+#include "sim/pci/config_space.hpp"
+#include "sim/pci/dma.hpp"
+#include "sim/pci/host.hpp"
+#include "sim/pci/msix_table.hpp"
+#include "sim/pci/violations.hpp"
+
+#include <fmt/core.h>
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace ibdk::sim {
+
+/// Implements configuration space, MSI-X and the rules of the bus; the model adds its registers
+/// and its work. Every call is made under the simulation's lock.
+class Chip {
+public:
+    /// `violations` outlives the chip.
+    Chip(std::string name, const PciDescription& description, ViolationLog& violations);
+    virtual ~Chip() = default;
+    Chip(const Chip&) = delete;
+    Chip& operator=(const Chip&) = delete;
+
+    const std::string& name() const noexcept { return name_; }
+    const PciDescription& description() const noexcept { return description_; }
+    const ConfigSpace& config() const noexcept { return config_; }
+
+    // For the simulation.
+
+    /// Does the work that register writes and packets have left, and that is due at `now`.
+    /// Returns whether there was any. It is called with or without a host.
+    virtual bool step(Clock::Duration now) noexcept = 0;
+    /// When step() will next have work of its own accord, if nothing reaches the chip before.
+    virtual Clock::Duration next_timer() const noexcept { return Clock::Duration::max(); }
+
+    // For the host.
+
+    /// Resets the chip, which then uses `host` until unplug(). Throws Error if it has a host.
+    void plug(Host& host);
+    /// Resets the chip and forgets its host.
+    void unplug() noexcept;
+    Host* host() const noexcept { return host_; }
+    /// A function-level reset: configuration space, MSI-X and the model start afresh.
+    void reset() noexcept;
+
+    /// A misaligned access or one outside the space is the violation bad-config-access.
+    std::uint32_t read_config(unsigned offset, unsigned width) noexcept;
+    void write_config(unsigned offset, unsigned width, std::uint32_t value) noexcept;
+
+    /// One bus transaction, with bytes in memory order. The violations are bar-out-of-range,
+    /// bar-misaligned and bar-memory-disabled; such a read gives all ones.
+    void read_bar(unsigned bar, std::size_t offset, std::span<std::byte> value) noexcept;
+    void write_bar(unsigned bar, std::size_t offset, std::span<const std::byte> value) noexcept;
+
+    // For the model.
+
+    Dma& dma() noexcept { return dma_; }
+    /// Signals an MSI-X vector: at once, or when it is unmasked. Without MSI-X enabled, as under
+    /// a polling driver, nothing happens. A vector past the table is msix-bad-vector.
+    void interrupt(unsigned vector) noexcept;
+
+    /// Reports that the driver broke `rule`, a fixed name in lower case with hyphens.
+    template <class... Args>
+    void violation(std::string_view rule, fmt::format_string<Args...> detail,
+                   Args&&... arguments) noexcept {
+        report(rule, detail, fmt::make_format_args(arguments...));
+    }
+
+private:
+    /// Accesses inside the BAR and outside MSI-X's structures, of 4 or 8 bytes or, for a write,
+    /// a combined block of 64; each is aligned to its size. A read's `value` starts as zeros.
+    virtual void read_register(unsigned bar, std::size_t offset,
+                               std::span<std::byte> value) noexcept = 0;
+    virtual void write_register(unsigned bar, std::size_t offset,
+                                std::span<const std::byte> value) noexcept = 0;
+    /// Returns the model to its power-on state. Host memory is already out of reach.
+    virtual void reset_model() noexcept = 0;
+    /// The dwords of the vendor-specific capability after its header, by their offset in it.
+    virtual std::uint32_t read_vendor_capability(unsigned /*offset*/) noexcept { return 0; }
+    virtual void write_vendor_capability(unsigned /*offset*/, std::uint32_t /*value*/) noexcept {}
+
+    bool check_config_access(unsigned offset, unsigned width) noexcept;
+    bool check_bar_access(unsigned bar, std::size_t offset, std::size_t size) noexcept;
+    bool in_vendor_capability(unsigned offset) const noexcept;
+    void deliver_interrupts() noexcept;
+    void report(std::string_view rule, fmt::string_view format,
+                fmt::format_args arguments) noexcept;
+
+    std::string name_;
+    PciDescription description_;
+    ViolationLog& violations_;
+    Host* host_ = nullptr;
+    ConfigSpace config_;
+    MsixTable msix_;
+    Dma dma_{*this};
+};
+
+}  // namespace ibdk::sim

@@ -1,0 +1,115 @@
+// A chip's only way to host memory.
+#pragma once
+
+#include <ibdk/types.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+
+namespace ibdk::sim {
+
+class Chip;
+
+/// Checked accesses through the host's IOMMU, with a cache of translations in front. An access
+/// that fails is reported as dma-unmapped, dma-not-readable, dma-not-writable or
+/// dma-without-bus-master, and returns false or null; the model gives up that piece of work.
+/// Used under the simulation's lock.
+class Dma {
+public:
+    static constexpr std::size_t page_size = 4096;
+
+    explicit Dma(Chip& chip) noexcept : chip_(chip) {}
+
+    /// The bytes from `iova` to the end of its page.
+    static constexpr std::size_t page_room(Iova iova) noexcept {
+        return page_size - raw(iova) % page_size;
+    }
+
+    /// The memory at `iova`, for page_room(iova) bytes. Do not keep it beyond the current step.
+    const std::byte* readable(Iova iova) noexcept {
+        const Entry& entry = entry_for(iova);
+        if (entry.read_page == page_of(iova)) [[likely]]
+            return reinterpret_cast<const std::byte*>(entry.addend + raw(iova));
+        return miss(iova, false);
+    }
+
+    std::byte* writable(Iova iova) noexcept {
+        const Entry& entry = entry_for(iova);
+        if (entry.write_page == page_of(iova)) [[likely]]
+            return reinterpret_cast<std::byte*>(entry.addend + raw(iova));
+        return miss(iova, true);
+    }
+
+    /// Copies any length. After a fault, the pages before the faulting one have been copied.
+    [[nodiscard]] bool read(Iova iova, std::span<std::byte> out) noexcept {
+        if (out.empty() || out.size() > page_room(iova)) [[unlikely]]
+            return read_pages(iova, out);
+        const std::byte* memory = readable(iova);
+        if (memory != nullptr)
+            std::memcpy(out.data(), memory, out.size());
+        return memory != nullptr;
+    }
+
+    [[nodiscard]] bool write(Iova iova, std::span<const std::byte> data) noexcept {
+        if (data.empty() || data.size() > page_room(iova)) [[unlikely]]
+            return write_pages(iova, data);
+        std::byte* memory = writable(iova);
+        if (memory != nullptr)
+            std::memcpy(memory, data.data(), data.size());
+        return memory != nullptr;
+    }
+
+    /// Reads an aligned dword, such as a doorbell record, with its bytes in memory order.
+    /// Acquire load: later reads see all that the driver wrote before it wrote this dword.
+    std::optional<std::uint32_t> acquire32(Iova iova) noexcept {
+        const std::byte* memory = readable(iova);
+        if (memory == nullptr)
+            return std::nullopt;
+        return __atomic_load_n(reinterpret_cast<const std::uint32_t*>(memory), __ATOMIC_ACQUIRE);
+    }
+
+    /// Writes an entry of whole, aligned dwords whose last dword hands it to the driver, such as
+    /// a CQE. Release store: that dword becomes visible after every earlier write.
+    [[nodiscard]] bool publish(Iova iova, std::span<const std::byte> entry) noexcept {
+        const std::size_t body = entry.size() - sizeof(std::uint32_t);
+        std::byte* last = writable(iova + body);
+        if (last == nullptr || !write(iova, entry.first(body)))
+            return false;
+        std::uint32_t dword = 0;
+        std::memcpy(&dword, entry.data() + body, sizeof dword);
+        __atomic_store_n(reinterpret_cast<std::uint32_t*>(last), dword, __ATOMIC_RELEASE);
+        return true;
+    }
+
+    /// Forgets every cached translation.
+    void invalidate() noexcept;
+
+private:
+    static constexpr std::uint64_t no_page = ~std::uint64_t{0};
+    static constexpr std::size_t cache_size = 2048;
+
+    struct Entry {
+        std::uint64_t read_page = no_page;
+        std::uint64_t write_page = no_page;
+        std::uintptr_t addend = 0;  // from an IOVA to its virtual address
+    };
+
+    static constexpr std::uint64_t page_of(Iova iova) noexcept { return raw(iova) / page_size; }
+    Entry& entry_for(Iova iova) noexcept { return cache_[page_of(iova) % cache_size]; }
+
+    std::byte* miss(Iova iova, bool write) noexcept;
+    bool read_pages(Iova iova, std::span<std::byte> out) noexcept;
+    bool write_pages(Iova iova, std::span<const std::byte> data) noexcept;
+
+    Chip& chip_;
+    std::array<Entry, cache_size> cache_;
+    // The entries in use, so that invalidate() costs no more than the misses since the last.
+    std::array<std::uint16_t, cache_size> filled_{};
+    std::size_t filled_count_ = 0;
+};
+
+}  // namespace ibdk::sim

@@ -1,0 +1,28 @@
+// The machine that a chip is plugged into: this process, or a guest.
+#pragma once
+
+#include <ibdk/types.hpp>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ibdk::sim {
+
+/// Called by a chip, under the simulation's lock.
+class Host {
+public:
+    struct Page {
+        std::byte* memory = nullptr;  ///< null if nothing is mapped there
+        bool readable = false;
+        bool writable = false;
+    };
+
+    virtual ~Host() = default;
+
+    /// The IOMMU's answer for the 4 KiB page at `page`. The chip caches it, so a host that takes
+    /// a mapping away calls Dma::invalidate().
+    virtual Page translate(Iova page) noexcept = 0;
+    virtual void deliver_msi(std::uint64_t address, std::uint32_t data) noexcept = 0;
+};
+
+}  // namespace ibdk::sim

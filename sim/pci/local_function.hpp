@@ -1,0 +1,75 @@
+// A chip model as a PCI function of this process.
+#pragma once
+
+#include <ibdk/pci.hpp>
+
+#include "sim/pci/chip.hpp"
+#include "sim/pci/world.hpp"
+
+#include <map>
+#include <memory>
+
+namespace ibdk::sim {
+
+struct LocalFunctionOptions {
+    /// Whether prefetchable BARs can be mapped write-combining. Only through such a mapping does
+    /// a block reach the chip as one write; through the others it arrives as eight.
+    bool write_combining = true;
+};
+
+/// Plugs the chip into this process, and resets it on opening and on closing, as vfio-pci does.
+///
+/// Each map_dma() gets addresses of its own, between unmapped pages, which are never virtual
+/// addresses and are not used again. Undoing a mapping that was not made is the violation
+/// dma-bad-unmap; mapping a page of a BAR with both memory types is bar-mapped-both-ways.
+class LocalFunction final : public pci::Function, private Host {
+public:
+    /// `world` owns `chip`. Throws Error if the chip has a host already.
+    LocalFunction(std::shared_ptr<World> world, Chip& chip, LocalFunctionOptions options = {});
+    ~LocalFunction() override;
+
+    std::string name() const override { return chip_.name(); }
+    int numa_node() const override { return -1; }
+    Clock& clock() const noexcept override { return *world_; }
+
+    std::uint32_t read_config(unsigned offset, unsigned width) override;
+    void write_config(unsigned offset, unsigned width, std::uint32_t value) override;
+    void reset() override;
+
+    std::size_t bar_size(unsigned bar) const override;
+    pci::Registers map(unsigned bar, std::size_t offset, std::size_t length) override;
+    std::optional<pci::Registers> map_write_combining(unsigned bar, std::size_t offset,
+                                                      std::size_t length) override;
+    std::string write_combining_obstacle() const override { return obstacle_; }
+
+    Iova map_dma(std::span<const std::byte> memory, bool writable) override;
+    void unmap_dma(std::span<const std::byte> memory, Iova iova) noexcept override;
+
+    /// The calls of map_dma() that have not been undone.
+    std::size_t dma_mapping_count() const noexcept { return mappings_.size(); }
+
+private:
+    class Window;
+
+    struct Mapping {
+        std::span<const std::byte> memory;
+        bool writable = false;
+    };
+
+    Page translate(Iova page) noexcept override;
+    /// Nothing in a process takes interrupts.
+    void deliver_msi(std::uint64_t /*address*/, std::uint32_t /*data*/) noexcept override {}
+
+    pci::Registers open_window(unsigned bar, std::size_t offset, std::size_t length,
+                               bool combining);
+
+    std::shared_ptr<World> world_;
+    Chip& chip_;
+    LocalFunctionOptions options_;
+    std::string obstacle_;
+    std::vector<std::unique_ptr<Window>> windows_;
+    std::map<std::uint64_t, Mapping> mappings_;  // by the IOVA of the first page
+    std::uint64_t next_iova_;
+};
+
+}  // namespace ibdk::sim

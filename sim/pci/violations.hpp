@@ -1,0 +1,44 @@
+// What a driver did that would break or hang silicon.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace ibdk::sim {
+
+struct Violation {
+    std::string chip;
+    std::string rule;  ///< a fixed name that tests match, such as "dma-unmapped"
+    std::string detail;
+
+    /// One line: "chip: rule: detail".
+    std::string text() const { return chip + ": " + rule + ": " + detail; }
+};
+
+/// Collects the violations of any number of chips. Any thread may use it.
+class ViolationLog {
+public:
+    /// A driver that goes wrong does so in a loop; only the first of its violations are kept.
+    static constexpr std::size_t kept = 100;
+
+    void report(Violation violation);
+    /// Calls `listener` for each violation that is kept, on the reporting thread, which holds
+    /// the simulation's lock.
+    void listen(std::function<void(const Violation&)> listener);
+
+    /// How many were reported since the last take(), kept or not.
+    std::size_t count() const;
+    /// Returns those that were kept, oldest first, and forgets them.
+    std::vector<Violation> take();
+
+private:
+    mutable std::mutex mutex_;
+    std::vector<Violation> violations_;
+    std::size_t count_ = 0;
+    std::function<void(const Violation&)> listener_;
+};
+
+}  // namespace ibdk::sim
