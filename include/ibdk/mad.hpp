@@ -1,0 +1,243 @@
+// Management datagrams: QP 0 and QP 1 of a port, shared among agents.
+//
+// One thread owns a Service together with its Agents. Some thread must also keep calling
+// Device::poll_events(). Constructors throw Error. Sending, receiving and timing out MADs neither
+// allocates, locks nor enters the kernel; RMPP, backlogs and the adapter's own agents may.
+#pragma once
+
+#include <ibdk/device.hpp>
+
+#include <infiniband/umad_types.h>
+
+#include <bitset>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace ibdk::mad {
+
+class Agent;
+class AgentState;
+class Engine;
+
+inline constexpr std::size_t mad_size = 256;
+
+/// Where a MAD goes. A directed-route SMP that starts directed needs `ah.dlid = permissive_lid`.
+struct Address {
+    AddressHandle ah{};
+    Qpn qpn = gsi_qpn;  ///< this and the rest are ignored for SMPs
+    std::uint32_t qkey = gsi_qkey;
+    /// The partition, whatever the membership bit. If it is not valid(), the key that the table
+    /// holds at `pkey_index` during send() is meant. Either way the MAD and its retries follow
+    /// that key if it moves, and never leave on another partition.
+    Pkey pkey{};
+    std::uint16_t pkey_index = 0;
+};
+
+/// A MAD to send. All that it points to is copied during Agent::send().
+struct Send {
+    /// From the common header on; zeros pad it to mad_size. The top 32 bits of a request's TID
+    /// are replaced by Agent::id(). An RMPP message (see AgentConfig::rmpp) is its class's
+    /// headers once, then any amount of data.
+    std::span<const std::byte> mad{};
+    const Address* to = nullptr;
+    std::uint64_t cookie = 0;  ///< comes back in the Message that ends this send
+    /// Above zero, this is a transaction: it awaits the response with its TID and class for so
+    /// long, and then is sent again, `retries` times at most.
+    std::uint32_t timeout_ms = 0;
+    std::uint32_t retries = 0;
+};
+
+/// Why Agent::send() stopped short. It concerns the first MAD that was not taken.
+enum class SendRefusal : std::uint8_t {
+    none,
+    busy,           ///< no room now: poll, and offer it again
+    malformed,      ///< no address, shorter than its headers, or too long
+    duplicate_tid,  ///< the agent has the same transaction or transfer under way
+    bad_route,      ///< a directed route that cannot start at this port
+    no_smi,         ///< an SMP, and the adapter does not let the host own QP 0
+};
+
+/// All but `received` end a send, and each send ends exactly once.
+enum class Outcome : std::uint8_t {
+    received,   ///< a MAD that answers no transaction: a request, a trap, a raw RMPP segment
+    answered,   ///< the response to a transaction
+    sent,       ///< a send that awaits no response has left; see AgentConfig::report_sent
+    timed_out,  ///< no response, or no RMPP acknowledgement, after the last retry
+    cancelled,
+    no_pkey,  ///< the P_Key table's entry is empty, or the port is not in that partition
+    aborted,  ///< the peer stopped the RMPP transfer, or broke its rules
+    failed,   ///< the adapter could not send it
+};
+
+std::string_view to_string(SendRefusal refusal) noexcept;
+std::string_view to_string(Outcome outcome) noexcept;
+
+struct Message {
+    /// What arrived, if `received` or `answered`; otherwise what was sent, handed back. The
+    /// handler may change it, to turn a request into its reply, but must copy what it keeps.
+    std::span<std::byte> mad{};
+    std::uint64_t cookie = 0;  ///< of the send that this ends
+    /// The way back to the sender: its LID, QP and service level, the reversed GRH if one came,
+    /// and the port's own key and index in that partition. If nothing arrived, the destination.
+    Address peer{};
+    Outcome outcome = Outcome::received;
+
+    umad_hdr& header() const noexcept { return *reinterpret_cast<umad_hdr*>(mad.data()); }
+};
+
+/// Gets an agent's messages in bursts, inside Service::poll(), and returns how many it took. The
+/// rest are kept, in order, and offered again at each poll. It may send, cancel, and create or
+/// destroy agents, its own included. It must not throw or poll.
+using Handler = std::function<std::size_t(Agent&, std::span<Message>)>;
+
+struct AgentConfig {
+    /// The requests to receive. With no `methods`, the agent gets responses only, and the class
+    /// may be 0. Any agent may send any class.
+    std::uint8_t mgmt_class = 0;
+    std::uint8_t class_version = 1;
+    std::bitset<128> methods{};  ///< bit n is method n
+    std::uint32_t oui = 0;       ///< classes 0x30 to 0x4f
+
+    /// Segment sends whose RMPP header has the Active flag, and reassemble arrivals into one
+    /// message: the first segment's headers, then all the data. Otherwise segments pass as is.
+    bool rmpp = false;
+    /// Send a request again to where a response with the Redirect status points.
+    bool follow_redirects = false;
+    /// Report Outcome::sent. Sends that await no response then end in posting order, across all
+    /// partitions (SMPs, other MADs and RMPP transfers are not ordered with one another). If
+    /// false, such sends are heard of again only if they fail.
+    bool report_sent = false;
+    /// Transactions and transfers under way, plus ends of sends that the handler has not taken.
+    /// At this many, send() is `busy`.
+    std::uint32_t max_outstanding = 4096;
+    /// Bytes of `received` messages kept for a handler that does not take them. More are dropped
+    /// and counted, and their senders retry. The ends of sends are never dropped.
+    std::size_t max_backlog_bytes = 16 << 20;
+};
+
+struct ServiceConfig {
+    std::uint32_t max_transactions = 8192;  ///< of all agents together
+    std::uint32_t send_depth = 1024;        ///< MADs on their way out, for SMI and for GSI each
+    std::uint32_t receive_depth = 2048;     ///< receive buffers, for SMI and for GSI each
+    /// Bytes of all RMPP messages being received, and again of all being sent.
+    std::size_t max_rmpp_bytes = 256 << 20;
+};
+
+struct Counters {
+    std::uint64_t sent = 0;  ///< MADs that left, with retries, segments and the adapter's replies
+    std::uint64_t received = 0;  ///< MADs that arrived, whatever became of them
+    std::uint64_t answered = 0;  ///< transactions
+    std::uint64_t retries = 0;
+    std::uint64_t timeouts = 0;
+    std::uint64_t cancelled = 0;
+    std::uint64_t redirects = 0;
+    std::uint64_t no_pkey = 0;  ///< sends that failed for want of their P_Key
+    std::uint64_t send_errors = 0;
+    std::uint64_t receive_errors = 0;
+    std::uint64_t malformed = 0;        ///< arrivals with a wrong length, version, QP or route
+    std::uint64_t unclaimed = 0;        ///< requests that no agent is registered for
+    std::uint64_t unmatched = 0;        ///< responses to no transaction, such as late ones
+    std::uint64_t overflows = 0;        ///< dropped at a full backlog, or a full send queue
+    std::uint64_t adapter_handled = 0;  ///< taken by the adapter's SMA or PMA
+    std::uint64_t adapter_errors = 0;   ///< firmware commands that failed
+    std::uint64_t rmpp_sent = 0;        ///< whole messages
+    std::uint64_t rmpp_received = 0;
+    std::uint64_t rmpp_aborts = 0;  ///< either side's
+    std::uint64_t qps_created = 0;
+    std::uint64_t qps_destroyed = 0;
+    std::uint64_t qp_recoveries = 0;  ///< from SQE or Error
+
+    /// Each counter under its member's name.
+    std::vector<std::pair<std::string_view, std::uint64_t>> named() const;
+};
+
+struct QpInfo {
+    QpType type = QpType::gsi;
+    Qpn qpn{};
+    Qpn source_qpn{};  ///< as peers see it
+    ibv_qp_state state = IBV_QPS_RESET;
+    /// The one key it sends with. Not valid() if it sends with none, or with any.
+    Pkey pkey{};
+    std::uint16_t pkey_index = 0;
+    bool draining = false;  ///< its key is gone, and it will be destroyed
+    std::uint64_t sent = 0;
+    std::uint64_t received = 0;
+};
+
+enum class Direction : std::uint8_t { in, out };
+
+/// Sees each MAD as it arrives or is handed to the adapter, RMPP segments and local SMPs too.
+/// It must not throw, or use the Service or its agents.
+using Snooper = std::function<void(Direction, std::span<const std::byte> mad, const Address& peer)>;
+
+/// Owns the management QPs of one port, relays MADs to the adapter's own agents, and answers a
+/// Get or Set that nobody claims with an error. A port can have one Service at a time.
+class Service {
+public:
+    explicit Service(std::shared_ptr<Device> device, unsigned port = 1,
+                     const ServiceConfig& config = {});
+    ~Service();
+    Service(const Service&) = delete;
+    Service& operator=(const Service&) = delete;
+
+    Device& device() const noexcept;
+    Port& port() const noexcept;
+
+    /// Takes arrivals, runs timers, follows the P_Key table, calls handlers and flushes. Returns
+    /// how much it did; 0 means that only the wire or the clock can bring more work.
+    std::size_t poll() noexcept;
+    /// Hands all that agents have sent to the adapter, with one doorbell for each QP.
+    void flush() noexcept;
+
+    /// Transactions, transfers and MADs on their way out, of all agents.
+    std::size_t outstanding() const noexcept;
+    const Counters& counters() const noexcept;
+    /// Asks the adapter for each QP's state. Throws Error.
+    std::vector<QpInfo> qps() const;
+    /// GSI receive buffers that the adapter holds: ServiceConfig::receive_depth between polls.
+    std::size_t posted_receives() const noexcept;
+
+    /// `snooper` is called for as long as the result is held.
+    [[nodiscard]] std::shared_ptr<Snooper> snoop(Snooper snooper);
+
+private:
+    friend class Agent;
+
+    std::shared_ptr<Engine> engine_;
+};
+
+/// Sends MADs, and receives their responses and the requests it registered for. Destroying it
+/// abandons what it has under way, unreported; MADs that send() took still leave.
+class Agent {
+public:
+    /// Throws Error: `address_in_use` if another agent has one of the methods, `not_supported`
+    /// for a subnet management class without Capabilities::smi, else `invalid_argument`.
+    Agent(Service& service, const AgentConfig& config, Handler handler);
+    ~Agent();
+    Agent(const Agent&) = delete;
+    Agent& operator=(const Agent&) = delete;
+
+    /// The top 32 bits of its requests' TIDs.
+    std::uint32_t id() const noexcept;
+
+    /// Queues MADs in order for the next Service::flush() or poll(), and returns how many.
+    [[nodiscard]] std::size_t send(std::span<const Send> burst) noexcept;
+    [[nodiscard]] bool send(const Send& one) noexcept { return send({&one, 1}) == 1; }
+    /// Why the latest short send stopped.
+    SendRefusal refusal() const noexcept;
+
+    /// Ends the request whose TID has these low 32 bits as `cancelled`, at the next poll.
+    /// Returns false if it has already ended.
+    bool cancel(std::uint32_t tid) noexcept;
+    /// What counts against AgentConfig::max_outstanding.
+    std::size_t outstanding() const noexcept;
+
+private:
+    std::shared_ptr<Engine> engine_;
+    AgentState* state_;
+};
+
+}  // namespace ibdk::mad
