@@ -1,0 +1,53 @@
+// What is fixed when a software QP is made, and what it reports about packets.
+#pragma once
+
+#include <ibdk/queues.hpp>
+
+#include <string_view>
+
+namespace ibdk::transport {
+
+struct Config {
+    QpType type = QpType::rc;
+    /// The source QP of datagrams: 0 for SMI, 1 for GSI and for UD QPs that send as QP 1.
+    Qpn source_qpn{};
+    /// Receives come from an SRQ. An error leaves them there, and raises the last-WQE event.
+    bool has_srq = false;
+    /// GSI: each request names its P_Key, instead of the QP.
+    bool pkey_per_request = false;
+    /// RC and XRC: how many requests may be in flight; a power of two.
+    std::uint16_t window_requests = 32;
+    /// RC and XRC: how many packets may await their acknowledgement.
+    std::uint16_t window_packets = 64;
+};
+
+/// The most reads and atomics that a QP may have outstanding, or accept.
+inline constexpr std::uint8_t max_rd_atomic = 16;
+
+/// What became of a packet. The host counts P_Key and Q_Key violations for its port, and sends
+/// their traps.
+enum class Verdict : std::uint8_t {
+    accepted,         ///< acted on, if only by a NAK or an error completion
+    wrong_state,      ///< the QP takes no packets in its state
+    wrong_service,    ///< the opcode, or the VL, is not for this type of QP
+    wrong_path,       ///< not from the peer that the QP is connected to, or on another port
+    bad_pkey,         ///< a P_Key violation
+    bad_qkey,         ///< a Q_Key violation
+    bad_length,       ///< a datagram longer than the MTU, or a MAD of the wrong size
+    no_receive,       ///< no receive was posted; a reliable QP answers with an RNR NAK
+    duplicate,        ///< seen before
+    out_of_sequence,  ///< an earlier packet is missing
+    refused,          ///< UC: an invalid request or access, which is dropped in silence
+};
+
+inline constexpr std::size_t verdict_count = raw(Verdict::refused) + 1;
+
+std::string_view to_string(Verdict verdict) noexcept;
+
+struct Counters {
+    std::array<std::uint64_t, verdict_count> received{};  ///< packets, by Verdict
+    std::uint64_t retransmits = 0;                        ///< request packets sent again
+    std::uint64_t timeouts = 0;
+};
+
+}  // namespace ibdk::transport

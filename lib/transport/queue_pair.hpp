@@ -1,0 +1,60 @@
+// A queue pair in software: the RC, UC, UD and XRC protocols (IBA chapters 9 and 10).
+#pragma once
+
+#include "lib/transport/config.hpp"
+#include "lib/transport/host.hpp"
+#include "lib/wire/packet.hpp"
+
+#include <memory>
+
+namespace ibdk::transport {
+
+struct Context;
+class Protocol;
+
+/// One thread at a time may use it. Only the constructor allocates or throws.
+///
+/// It works only when called. The host calls progress() after a doorbell, modify(), fail() and,
+/// but for a datagram that left state() as it was, after receive(); again for as long as it
+/// returns true; and when deadline() has come. Receives that are posted in the error state are
+/// flushed by the next progress(). Several receive() calls before one progress() share one ACK.
+class QueuePair {
+public:
+    static constexpr Clock::Duration never = Clock::Duration::max();
+
+    /// Starts in RESET. `host` must outlive it.
+    QueuePair(Host& host, const Config& config);
+    ~QueuePair();
+    QueuePair(const QueuePair&) = delete;
+    QueuePair& operator=(const QueuePair&) = delete;
+
+    ibv_qp_state state() const noexcept { return state_; }
+
+    /// Takes the attributes in `mask`, as ibv_modify_qp() does, but trusts the host to have
+    /// checked them and the transition. Datagram QPs of every type need IBV_QP_PORT. RESET
+    /// forgets the requests in flight and the open receive, without completions.
+    void modify(const ibv_qp_attr& attr, int mask) noexcept;
+    /// All attributes but `cap`; the PSNs are the next to send and to expect.
+    ibv_qp_attr query() const noexcept;
+    /// Enters the error state for a reason of the host's, such as a CQ overrun. Raises nothing.
+    void fail() noexcept;
+
+    /// Sends at most `budget` packets, completes and flushes requests, and serves the timers.
+    /// Returns true if it stopped for lack of budget or of a packet buffer.
+    bool progress(unsigned budget) noexcept;
+    /// When progress() is next needed if nothing else happens, on Host::now()'s clock.
+    Clock::Duration deadline() const noexcept;
+
+    /// Takes a packet that arrived on `port` with good CRCs and is addressed to this QP, or to a
+    /// multicast group that it has joined. It never sends.
+    Verdict receive(const wire::PacketView& packet, std::uint8_t port) noexcept;
+
+    const Counters& counters() const noexcept;
+
+private:
+    ibv_qp_state state_ = IBV_QPS_RESET;
+    std::unique_ptr<Context> context_;
+    std::unique_ptr<Protocol> protocol_;
+};
+
+}  // namespace ibdk::transport
