@@ -1,0 +1,8 @@
+sim_sources += files(
+    'chip.cpp',
+    'config_space.cpp',
+    'dma.cpp',
+    'local_function.cpp',
+    'msix_table.cpp',
+    'violations.cpp',
+)

@@ -1,0 +1,43 @@
+// Page arithmetic that every implementation of pci::Function needs.
+#pragma once
+
+#include <ibdk/pci.hpp>
+
+#include "lib/base/fail.hpp"
+
+namespace ibdk::pci {
+
+/// The addresses from `begin` up to `end`, both on page boundaries.
+struct Pages {
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+
+    std::uint64_t size() const noexcept { return end - begin; }
+    bool contains(const Pages& other) const noexcept {
+        return begin <= other.begin && other.end <= end;
+    }
+    bool operator==(const Pages&) const noexcept = default;
+};
+
+inline std::size_t page_offset(const std::byte* address) noexcept {
+    return reinterpret_cast<std::uintptr_t>(address) % Function::page_size;
+}
+
+/// The pages that hold `memory`.
+inline Pages pages_of(std::span<const std::byte> memory) noexcept {
+    constexpr std::uint64_t mask = Function::page_size - 1;
+    const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+    return {address & ~mask, (address + memory.size() + mask) & ~mask};
+}
+
+/// Refuses anything but whole pages inside the BAR.
+inline void check_bar_range(const Function& function, unsigned bar, std::size_t offset,
+                            std::size_t length) {
+    const std::size_t size = function.bar_size(bar);
+    if (length == 0 || (offset | length) % Function::page_size != 0 || offset > size ||
+        length > size - offset)
+        reject("{}: {:#x} bytes at {:#x} are not whole pages of BAR {}, which has {:#x} bytes",
+               function.name(), length, offset, bar, size);
+}
+
+}  // namespace ibdk::pci

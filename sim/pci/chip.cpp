@@ -1,0 +1,147 @@
+#include "sim/pci/chip.hpp"
+
+#include <ibdk/pci.hpp>
+
+#include "lib/base/fail.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sim {
+namespace {
+
+constexpr std::uint32_t width_mask(unsigned width) {
+    return ~0U >> 8 * (4 - width);
+}
+
+}  // namespace
+
+Chip::Chip(std::string name, const PciDescription& description, ViolationLog& violations)
+    : name_(std::move(name)),
+      description_(description),
+      violations_(violations),
+      config_(description),
+      msix_(description.msix) {}
+
+void Chip::plug(Host& host) {
+    if (host_ != nullptr)
+        fail(std::errc::device_or_resource_busy, "{} is already open", name_);
+    reset();
+    host_ = &host;
+}
+
+void Chip::unplug() noexcept {
+    host_ = nullptr;
+    reset();
+}
+
+void Chip::reset() noexcept {
+    config_ = ConfigSpace(description_);
+    msix_ = MsixTable(description_.msix);
+    dma_.invalidate();
+    reset_model();
+}
+
+bool Chip::check_config_access(unsigned offset, unsigned width) noexcept {
+    if ((width == 1 || width == 2 || width == 4) && offset % width == 0 &&
+        offset < ConfigSpace::size)
+        return true;
+    violation("bad-config-access", "{} bytes at {:#x}", width, offset);
+    return false;
+}
+
+bool Chip::in_vendor_capability(unsigned offset) const noexcept {
+    constexpr unsigned header_size = 4;
+    return offset >= ConfigSpace::vendor_capability + header_size &&
+           offset < ConfigSpace::vendor_capability + description_.vendor_capability_size;
+}
+
+std::uint32_t Chip::read_config(unsigned offset, unsigned width) noexcept {
+    if (!check_config_access(offset, width))
+        return ~0U;
+    if (!in_vendor_capability(offset))
+        return config_.read(offset, width);
+    const unsigned dword = (offset & ~3U) - ConfigSpace::vendor_capability;
+    return read_vendor_capability(dword) >> 8 * (offset % 4) & width_mask(width);
+}
+
+void Chip::write_config(unsigned offset, unsigned width, std::uint32_t value) noexcept {
+    if (!check_config_access(offset, width))
+        return;
+    if (ConfigSpace::initiates_reset(offset, width, value)) {
+        reset();
+    } else if (in_vendor_capability(offset)) {
+        const unsigned dword = (offset & ~3U) - ConfigSpace::vendor_capability;
+        const unsigned shift = 8 * (offset % 4);
+        const std::uint32_t mask = width_mask(width) << shift;
+        // A read may have side effects, so a write of the whole dword makes none.
+        const std::uint32_t others = width == 4 ? 0 : read_vendor_capability(dword) & ~mask;
+        write_vendor_capability(dword, others | (value << shift & mask));
+    } else {
+        config_.write(offset, width, value);
+        if (!config_.bus_master())
+            dma_.invalidate();
+        deliver_interrupts();
+    }
+}
+
+bool Chip::check_bar_access(unsigned bar, std::size_t offset, std::size_t size) noexcept {
+    std::string_view broken;
+    if (bar >= PciDescription::bar_count || offset >= description_.bars[bar].size)
+        broken = "bar-out-of-range";
+    else if ((size != 4 && size != 8 && size != pci::Registers::block_size) ||
+             (offset & (size - 1)) != 0)
+        broken = "bar-misaligned";
+    else if (!config_.memory_enabled())
+        broken = "bar-memory-disabled";
+    else
+        return true;
+    violation(broken, "{} bytes at {:#x} of BAR {}", size, offset, bar);
+    return false;
+}
+
+void Chip::read_bar(unsigned bar, std::size_t offset, std::span<std::byte> value) noexcept {
+    const bool allowed = check_bar_access(bar, offset, value.size());
+    std::ranges::fill(value, allowed ? std::byte{0} : std::byte{0xff});
+    if (!allowed)
+        return;
+    if (msix_.claims(bar, offset))
+        msix_.read(offset, value);
+    else
+        read_register(bar, offset, value);
+}
+
+void Chip::write_bar(unsigned bar, std::size_t offset, std::span<const std::byte> value) noexcept {
+    if (!check_bar_access(bar, offset, value.size()))
+        return;
+    if (msix_.claims(bar, offset)) {
+        msix_.write(offset, value);
+        deliver_interrupts();
+    } else {
+        write_register(bar, offset, value);
+    }
+}
+
+void Chip::interrupt(unsigned vector) noexcept {
+    if (!config_.msix_enabled())
+        return;
+    if (vector >= description_.msix.vectors) {
+        violation("msix-bad-vector", "vector {} of {}", vector, description_.msix.vectors);
+        return;
+    }
+    msix_.set_pending(vector);
+    deliver_interrupts();
+}
+
+void Chip::deliver_interrupts() noexcept {
+    // A message is a memory write, so it too needs bus mastering.
+    if (host_ != nullptr && config_.bus_master() && config_.msix_enabled() &&
+        !config_.msix_masked())
+        msix_.deliver(*host_);
+}
+
+void Chip::report(std::string_view rule, fmt::string_view format,
+                  fmt::format_args arguments) noexcept {
+    violations_.report({name_, std::string(rule), fmt::vformat(format, arguments)});
+}
+
+}  // namespace ibdk::sim
