@@ -1,0 +1,59 @@
+#include "sim/mlx5/profile.hpp"
+
+#include "lib/base/fail.hpp"
+
+#include <array>
+
+namespace ibdk::sim::mlx5 {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::array all_profiles{
+    Profile{.name = "connectx5"},
+    Profile{.name = "connectib",
+            .device_id = 0x1011,
+            .firmware = {10, 16, 1200},
+            .board_id = "SIM_CONNECTIB",
+            .ports = 2,
+            .issi = 0,
+            .cqe_version = 0,
+            .set_deth_sqpn = false,
+            // More than Linux takes back with one command.
+            .init_pages = 1000},
+    Profile{.name = "no-deth-sqpn", .set_deth_sqpn = false},
+    Profile{.name = "ib-virt", .ib_virt = true},
+    Profile{.name = "no-smi", .ib_virt = true, .has_smi = false},
+    Profile{.name = "slow", .start_time = 1500ms, .command_time = 2ms},
+    Profile{.name = "late-pages", .late_pages = true},
+    Profile{.name = "ethernet", .ethernet = true},
+};
+
+}  // namespace
+
+std::span<const Profile> profiles() noexcept {
+    return all_profiles;
+}
+
+std::vector<std::string_view> profile_names() {
+    std::vector<std::string_view> names;
+    names.reserve(all_profiles.size());
+    for (const Profile& profile : all_profiles)
+        names.push_back(profile.name);
+    return names;
+}
+
+const Profile& find_profile(std::string_view name) {
+    if (name.empty())
+        return all_profiles.front();
+    std::string known;
+    for (const Profile& profile : all_profiles) {
+        if (profile.name == name)
+            return profile;
+        known += known.empty() ? "" : ", ";
+        known += profile.name;
+    }
+    reject("mlx5 has no profile '{}'; choose one of {}", name, known);
+}
+
+}  // namespace ibdk::sim::mlx5
