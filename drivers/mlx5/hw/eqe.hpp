@@ -1,0 +1,55 @@
+// Event queue entries. Source: struct mlx5_eqe in Linux's include/linux/mlx5/device.h.
+#pragma once
+
+#include <ibdk/types.hpp>
+
+#include "lib/wire/layout.hpp"
+
+namespace ibdk::mlx5::hw {
+
+enum class EventType : std::uint8_t {
+    completion = 0x00,
+    path_mig = 0x01,
+    comm_est = 0x02,
+    sq_drained = 0x03,
+    cq_error = 0x04,
+    wq_catas_error = 0x05,
+    path_mig_failed = 0x07,
+    internal_error = 0x08,
+    port_change = 0x09,
+    command = 0x0a,
+    page_request = 0x0b,
+    wq_inval_req_error = 0x10,
+    wq_access_error = 0x11,
+    srq_catas_error = 0x12,
+    srq_last_wqe = 0x13,
+    srq_limit = 0x14,
+};
+
+enum class PortChange : std::uint8_t {
+    down = 1,
+    active = 4,
+    initialized = 5,
+    lid = 6,
+    pkey = 7,
+    guid = 8,
+    client_reregister = 9,
+};
+
+struct Eqe : wire::BigEndianLayout<Eqe, 0x40> {
+    static constexpr Field<0x00, 23, 16, EventType> type{};
+    static constexpr Field<0x00, 7, 0, PortChange> port_change{};  // the sub-type
+    static constexpr Flag<0x3c, 0> owner{};
+
+    // By type.
+    static constexpr Field<0x20, 31, 0> command_vector{};
+    static constexpr Field<0x20, 15, 0, std::uint16_t> page_function_id{};
+    static constexpr Field<0x24, 31, 0, std::int32_t> num_pages{};  // negative: take them back
+    static constexpr Field<0x20, 23, 0> error_cqn{};
+    static constexpr Field<0x28, 7, 0, std::uint8_t> cq_syndrome{};  // 1 overrun, 2 access
+    static constexpr Field<0x28, 31, 28, std::uint8_t> port{};
+    static constexpr Field<0x34, 31, 24, std::uint8_t> queue_type{};  // 0: a QP
+    static constexpr Field<0x38, 23, 0> number{};  // of the QP, the SRQ or the completing CQ
+};
+
+}  // namespace ibdk::mlx5::hw
