@@ -1,0 +1,82 @@
+// The inside of a Simulation: its fabric, its chips, its lock and its clock.
+#pragma once
+
+#include <ibdk/sim.hpp>
+
+#include "sim/chip_type.hpp"
+#include "sim/pci/violations.hpp"
+#include "sim/pci/world.hpp"
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <thread>
+
+namespace ibdk::sim {
+
+class CableSet;
+class Fabric;
+struct Topology;
+
+/// Any thread may call it. Calls take the lock themselves, except where they say otherwise.
+class Core final : public World {
+public:
+    /// `chips` are what attach() puts on those hosts unless told otherwise.
+    Core(const Topology& topology, std::map<NodeId, ChipChoice> chips, Options options);
+    ~Core() override;
+
+    /// Puts a chip on a host, with no machine to serve yet. Throws Error.
+    Chip& attach(NodeId host, std::string_view chip = {});
+    void detach(Chip& chip) noexcept;
+    /// The chip on a host, or null. Use it under the lock.
+    Chip* chip(NodeId host) noexcept;
+
+    /// Use these two under the lock.
+    Fabric& fabric() noexcept { return *fabric_; }
+    CableSet& cables() noexcept { return *cables_; }
+
+    ViolationLog& violations() noexcept { return violations_; }
+    const Options& options() const noexcept { return options_; }
+
+    // As in Simulation.
+    bool step() noexcept;
+    Duration next_timer() noexcept;
+    void start_thread();
+    void stop_thread() noexcept;
+
+    Duration now() const noexcept override;
+    void pause(Duration longest) noexcept override;
+    void lock() noexcept override;
+    void unlock() noexcept override { locked_.store(false, std::memory_order_release); }
+    void notify() noexcept override;
+
+private:
+    struct Seat {
+        NodeId host = 0;
+        std::unique_ptr<Chip> chip;
+    };
+
+    bool try_lock() noexcept;
+    bool step_locked() noexcept;
+    Duration next_timer_locked() const noexcept;
+    void skip_time(Duration longest) noexcept;
+    void run() noexcept;
+    void sleep(Duration longest) noexcept;
+
+    Options options_;
+    std::map<NodeId, ChipChoice> choices_;
+    ViolationLog violations_;
+    std::unique_ptr<Fabric> fabric_;
+    std::unique_ptr<CableSet> cables_;
+    std::vector<Seat> seats_;
+
+    std::atomic<bool> locked_{false};
+    std::atomic<unsigned> waiters_{0};
+    std::atomic<Duration> simulated_now_{};
+    std::atomic<bool> threaded_{false};
+    std::atomic<bool> idle_{false};  // as the thread last found it
+    bool sleeping_ = false;
+    std::thread thread_;
+};
+
+}  // namespace ibdk::sim

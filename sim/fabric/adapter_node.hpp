@@ -1,0 +1,89 @@
+// The node that a chip model sits on.
+#pragma once
+
+#include "sim/fabric/node.hpp"
+#include "sim/fabric/packet_pool.hpp"
+
+namespace ibdk::sim {
+
+/// The chip's side of an AdapterNode.
+class NodeClient {
+public:
+    virtual ~NodeClient() = default;
+
+    /// A packet for one of the port's LIDs, a multicast LID or, on VL 15, the permissive LID. Its
+    /// lengths and CRCs are right, the port's state allows it, and it is for QP0 exactly if it is
+    /// on VL 15. P_Key, Q_Key and GID are the chip's to check. The bytes last until this returns.
+    /// The chip may send from here; it is never called from inside another call to the chip.
+    virtual void receive(const NodePort& port, const wire::PacketView& packet) noexcept = 0;
+
+    /// May come from inside the chip's own call of process_mad() or answer().
+    virtual void port_changed(const NodePort& port, PortChange change) noexcept = 0;
+
+    /// A chip whose firmware leaves it to the host to send traps takes the SMP and returns true.
+    /// Otherwise the node sends it to the subnet manager.
+    virtual bool take_trap(const NodePort& /*port*/, Node::ConstMad /*trap*/) noexcept {
+        return false;
+    }
+};
+
+/// A channel adapter's ports, tables, counters and agents. With no client it is an idle host,
+/// which answers SMPs and performance MADs itself. A client gets every packet, and passes to
+/// answer() those that its firmware would handle, such as SMPs while there is no QP0.
+/// Every call is made under the simulation's lock.
+class AdapterNode final : public Node {
+public:
+    /// Entries in the P_Key table of each port.
+    static constexpr std::size_t pkey_capacity = 128;
+
+    AdapterNode(Fabric& fabric, NodeId id, const NodeSpec& spec);
+
+    void attach(NodeClient& client) noexcept { client_ = &client; }
+    /// Also restores the capability masks.
+    void detach() noexcept;
+    bool has_client() const noexcept { return client_ != nullptr; }
+
+    /// Where to build the next packet: wire::max_packet_size bytes, aligned to a cache line. It
+    /// stays the same until send() takes it, so a packet may be abandoned half built.
+    std::byte* send_buffer() noexcept {
+        if (!next_packet_)
+            next_packet_ = pool_.take();
+        return next_packet_->bytes.data();
+    }
+
+    /// Sends the first `size` bytes of send_buffer(), a whole packet but for its CRCs, which are
+    /// added here. Unless the LRH says VL 15, the VL comes from the port's SL-to-VL table. A
+    /// packet for one of the port's own LIDs is looped back. A multicast packet is not: the chip
+    /// serves its own QPs. What cannot be sent is dropped and counted.
+    void send(unsigned port, std::size_t size) noexcept;
+
+    /// Whether the link has run out of credits, which only a cable to another process does. The
+    /// chip should start no new packets until it has some again; replies are still taken.
+    bool congested(unsigned port) const noexcept;
+
+    /// Counts a packet that the chip discards. `bad_pkey` and `bad_qkey` also advance PortInfo's
+    /// counters and raise their traps. The others for a chip are `no_queue_pair`,
+    /// `no_receive_buffer`, `wrong_lid` (for a GID too) and `malformed`.
+    void drop(unsigned port, DropReason reason, const wire::PacketView& packet) noexcept;
+
+    /// Changes the bits of PortInfo:CapabilityMask that belong to the host, such as IsSM, and
+    /// tells the subnet manager by trap 144. The other bits of `mask` are ignored.
+    void set_capability_mask(unsigned port, std::uint32_t mask) noexcept;
+    /// Clears those bits on every port, as a reset of the chip does.
+    void restore_capability_masks() noexcept;
+
+    // For the fabric.
+
+    void deliver(NodePort& port, const wire::PacketView& packet) noexcept override;
+    void port_changed(NodePort& port, PortChange change) noexcept override;
+    bool offer_trap(const NodePort& port, ConstMad trap) noexcept {
+        return client_ != nullptr && client_->take_trap(port, trap);
+    }
+
+private:
+    PacketPool& pool_;
+    NodeClient* client_ = nullptr;
+    PacketPtr next_packet_;
+};
+
+}  // namespace ibdk::sim

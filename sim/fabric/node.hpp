@@ -1,0 +1,100 @@
+// What simulated adapters and switches have in common.
+#pragma once
+
+#include "lib/wire/mad.hpp"
+#include "lib/wire/packet.hpp"
+#include "sim/fabric/node_port.hpp"
+
+#include <span>
+#include <string>
+
+namespace ibdk::sim {
+
+class Fabric;
+struct NodeSpec;
+
+enum class PortChange : std::uint8_t {
+    down,
+    init,
+    armed,
+    active,
+    lid,
+    subnet_manager,  ///< its LID or SL
+    pkeys,
+    guids,  ///< the GUID table or the subnet prefix
+    client_reregister,
+};
+
+/// How a MAD reached the node's agents.
+struct MadOrigin {
+    Lid slid{};
+    bool check_m_key = true;
+};
+
+/// A node's identity, its ports, and its subnet and performance management agents.
+/// Every call is made under the simulation's lock.
+class Node {
+public:
+    using Mad = std::span<std::byte, wire::mad_size>;
+    using ConstMad = std::span<const std::byte, wire::mad_size>;
+
+    virtual ~Node() = default;
+    Node(const Node&) = delete;
+    Node& operator=(const Node&) = delete;
+
+    Fabric& fabric() const noexcept { return fabric_; }
+    NodeId id() const noexcept { return id_; }
+    /// What the topology file calls it.
+    const std::string& name() const noexcept { return name_; }
+    /// All but the port's GUID and number.
+    const wire::NodeInfo& info() const noexcept { return info_; }
+    Guid guid() const noexcept { return info_.get(wire::NodeInfo::node_guid); }
+    bool is_switch() const noexcept { return first_port_ == 0; }
+    std::uint8_t port_count() const noexcept { return info_.get(wire::NodeInfo::num_ports); }
+
+    bool has_port(unsigned number) const noexcept {
+        return number >= first_port_ && number <= port_count();
+    }
+    /// Ports count from 1; a switch also has port 0.
+    NodePort& port(unsigned number) noexcept { return ports_[number - first_port_]; }
+    const NodePort& port(unsigned number) const noexcept { return ports_[number - first_port_]; }
+    std::span<NodePort> ports() noexcept { return {ports_.get(), port_count() + 1U - first_port_}; }
+    /// The port that has the LID and the agents for `port`: itself, or a switch's port 0.
+    NodePort& end_port(NodePort& port) noexcept { return is_switch() ? ports_[0] : port; }
+
+    const std::string& description() const noexcept { return description_; }
+    /// Takes up to 64 bytes, or up to a NUL, and tells the subnet manager by trap 144.
+    void set_description(std::string_view text);
+
+    /// Offers the agents a MAD that came in by `port`, as firmware does for MAD_IFC. `reply` may
+    /// be `request`. It has the direction bit of a directed route, but hop pointers are left
+    /// alone. SMInfo, responses and other classes are declined; TrapRepress and a wrong M_Key are
+    /// consumed. What a Set changes is reported before this returns.
+    MadVerdict process_mad(unsigned port, ConstMad request, Mad reply, MadOrigin origin) noexcept;
+
+    /// Does all that a node with no software does with a packet: answers it if it is an SMP or a
+    /// performance MAD, and otherwise drops it.
+    void answer(unsigned port, const wire::PacketView& packet) noexcept;
+
+    // For the fabric.
+
+    /// Takes a sound packet that is addressed to this node.
+    virtual void deliver(NodePort& port, const wire::PacketView& packet) noexcept = 0;
+    virtual void port_changed(NodePort& port, PortChange change) noexcept = 0;
+
+    bool muted = false;
+
+protected:
+    Node(Fabric& fabric, NodeId id, const NodeSpec& spec);
+
+private:
+    Fabric& fabric_;
+    NodeId id_;
+    std::uint8_t first_port_;
+    wire::NodeInfo info_;
+    std::unique_ptr<NodePort[]> ports_;
+    std::string name_;
+    std::string description_;
+};
+
+}  // namespace ibdk::sim

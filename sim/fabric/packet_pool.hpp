@@ -1,0 +1,104 @@
+// The buffers in which packets cross the fabric.
+#pragma once
+
+#include "lib/wire/packet.hpp"
+
+#include <memory>
+#include <utility>
+
+namespace ibdk::sim {
+
+class PacketPool;
+struct NodePort;
+
+struct Packet {
+    std::span<std::byte> wire() noexcept { return {bytes.data(), size}; }
+    wire::Lrh& lrh() noexcept { return wire::Lrh::at(bytes.data()); }
+    bool is_smp() noexcept { return lrh().get(wire::Lrh::vl) == wire::management_vl; }
+
+    PacketPool* pool = nullptr;
+    Packet* next = nullptr;    ///< in the pool or a queue
+    NodePort* port = nullptr;  ///< where a queued packet has arrived
+    std::uint16_t size = 0;
+    std::uint8_t hops = 0;
+    /// Set once the bytes may differ from those that were sealed: after a fault, or on coming
+    /// from another process. Only then can a CRC be wrong, so only then is it checked.
+    bool suspect = false;
+    alignas(64) std::array<std::byte, wire::max_packet_size> bytes;
+};
+
+struct PacketRecycler {
+    void operator()(Packet* packet) const noexcept;
+};
+
+using PacketPtr = std::unique_ptr<Packet, PacketRecycler>;
+
+/// Grows to the most packets ever in flight, and hands out the one most recently in the cache.
+/// It outlives its packets. Used under the simulation's lock.
+class PacketPool {
+public:
+    PacketPool() noexcept = default;
+    PacketPool(const PacketPool&) = delete;
+    PacketPool& operator=(const PacketPool&) = delete;
+    ~PacketPool();
+
+    PacketPtr take() noexcept {
+        if (free_ == nullptr) [[unlikely]]
+            grow();
+        Packet* packet = std::exchange(free_, free_->next);
+        packet->hops = 0;
+        packet->suspect = false;
+        return PacketPtr(packet);
+    }
+
+    PacketPtr copy(const Packet& original) noexcept;
+
+    void put(Packet* packet) noexcept { packet->next = std::exchange(free_, packet); }
+
+private:
+    void grow() noexcept;
+
+    Packet* free_ = nullptr;
+};
+
+inline void PacketRecycler::operator()(Packet* packet) const noexcept {
+    packet->pool->put(packet);
+}
+
+/// First in, first out, linked through the packets themselves.
+class PacketQueue {
+public:
+    PacketQueue() noexcept = default;
+    PacketQueue(const PacketQueue&) = delete;
+    PacketQueue& operator=(const PacketQueue&) = delete;
+    ~PacketQueue() { clear(); }
+
+    bool empty() const noexcept { return size_ == 0; }
+    std::size_t size() const noexcept { return size_; }
+    Packet* front() const noexcept { return head_; }
+
+    void push(PacketPtr packet) noexcept {
+        packet->next = nullptr;
+        Packet* added = packet.release();
+        (size_++ == 0 ? head_ : tail_->next) = added;
+        tail_ = added;
+    }
+
+    /// The queue is not empty.
+    PacketPtr pop() noexcept {
+        --size_;
+        return PacketPtr(std::exchange(head_, head_->next));
+    }
+
+    void clear() noexcept {
+        while (!empty())
+            pop();
+    }
+
+private:
+    Packet* head_ = nullptr;
+    Packet* tail_ = nullptr;
+    std::size_t size_ = 0;
+};
+
+}  // namespace ibdk::sim

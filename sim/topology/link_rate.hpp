@@ -1,0 +1,25 @@
+// The width and speed of a link, as ibnetdiscover writes them: "4xEDR".
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace ibdk::sim {
+
+/// From slowest to fastest.
+enum class LinkSpeed : std::uint8_t { sdr, ddr, qdr, fdr10, fdr, edr, hdr, ndr };
+
+struct LinkRate {
+    std::uint8_t lanes = 4;  ///< 1, 2, 4, 8 or 12
+    LinkSpeed speed = LinkSpeed::edr;
+
+    bool operator==(const LinkRate&) const noexcept = default;
+};
+
+std::string to_string(LinkRate rate);
+/// Takes either case. Returns nothing for any other text.
+std::optional<LinkRate> parse_link_rate(std::string_view text);
+
+}  // namespace ibdk::sim
