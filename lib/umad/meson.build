@@ -1,0 +1,11 @@
+# What a client needs to reach a server. It links neither libibdk nor DPDK.
+umad_client = declare_dependency(
+    link_with: static_library('ibdk-umad-client',
+        'socket.cpp', 'client/connection.cpp', 'client/open_port.cpp',
+        include_directories: includes,
+    ),
+    include_directories: includes,
+    dependencies: threads,
+)
+
+subdir('dropin')

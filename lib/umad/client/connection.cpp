@@ -1,0 +1,105 @@
+#include "lib/umad/client/connection.hpp"
+
+#include <ibdk/error.hpp>
+
+#include <cstdlib>
+
+namespace ibdk::umad {
+namespace {
+
+template <class Record>
+Record expect_record(std::string_view& bytes) {
+    const std::optional<Record> record = take_record<Record>(bytes);
+    if (!record)
+        throw Error(std::errc::protocol_error, "the server's answer is cut short");
+    return *record;
+}
+
+FileDescriptor connect_to_server(const std::string& directory) {
+    FileDescriptor socket;
+    try {
+        socket = connect_to(directory, socket_name);
+    } catch (const Error& error) {
+        if (error.code() == std::errc::permission_denied)
+            throw Error(error.code(), std::string(error.what()) +
+                                          "; ibdk-serve admits only its own user and --group");
+        if (error.code() != std::errc::no_such_file_or_directory &&
+            error.code() != std::errc::connection_refused)
+            throw;
+        throw Error(std::errc::no_such_device,
+                    "no server in " + directory + "; start ibdk-serve, set " + server_variable +
+                        " to its directory, or use ibdk-run --topology FILE");
+    }
+    // The default may lie in /tmp, where anyone can have made it.
+    if (directory == default_directory()) {
+        const uid_t owner = peer_credentials(socket.get()).uid;
+        if (owner != 0 && owner != ::geteuid())
+            throw Error(std::errc::permission_denied,
+                        "the server in " + directory + " belongs to another user");
+    }
+    return socket;
+}
+
+}  // namespace
+
+Location Location::from_environment() {
+    const char* directory = ::secure_getenv(server_variable);
+    const char* node = ::secure_getenv(node_variable);
+    return {directory != nullptr && *directory != '\0' ? directory : default_directory(),
+            node != nullptr ? node : ""};
+}
+
+Connection::Connection(Location location)
+    : location_(std::move(location)), socket_(connect_to_server(location_.directory)) {}
+
+Connection::Answer Connection::call(const Request& request, std::string_view text) {
+    if (text.size() > max_text)
+        throw Error(std::errc::invalid_argument,
+                    "a command or node name has at most " + std::to_string(max_text) + " bytes");
+    std::string bytes;
+    append_record(bytes, request);
+    bytes += text;
+    send_packet(socket_.get(), bytes, {});
+
+    std::optional<Packet> packet = receive_packet(socket_.get());
+    if (!packet)
+        throw Error(std::errc::io_error,
+                    "the server in " + location_.directory + " closed the connection");
+    std::string_view rest = packet->bytes;
+    const auto reply = expect_record<Reply>(rest);
+    if (reply.error != 0)
+        throw Error(static_cast<std::errc>(reply.error), std::string(rest));
+    return {reply.value, std::string(rest), std::move(packet->attachments)};
+}
+
+std::string Connection::call_for_file(Operation operation, std::string_view text) {
+    return read_attachment(call({.operation = operation}, text).attachments.at(0).get());
+}
+
+std::vector<AdapterDescription> Connection::describe() {
+    const std::string records = call_for_file(Operation::describe, location_.node);
+    std::vector<AdapterDescription> adapters;
+    for (std::string_view rest = records; !rest.empty();) {
+        AdapterDescription adapter{expect_record<AdapterRecord>(rest)};
+        while (adapter.ports.size() < adapter.port_count) {
+            PortDescription port{expect_record<PortRecord>(rest)};
+            while (port.pkeys.size() < port.pkey_count)
+                port.pkeys.push_back(expect_record<std::uint16_t>(rest));
+            adapter.ports.push_back(std::move(port));
+        }
+        adapters.push_back(std::move(adapter));
+    }
+    return adapters;
+}
+
+std::string Connection::issm_path(PortAddress address) {
+    const Request request{
+        .operation = Operation::locate_issm, .adapter = address.adapter, .port = address.port};
+    return location_.directory + '/' + call(request, location_.node).text;
+}
+
+std::string Connection::execute(std::string_view command) {
+    return call_for_file(Operation::execute, command);
+}
+
+}  // namespace ibdk::umad

@@ -1,0 +1,72 @@
+// Packets with descriptors on Unix sockets, and shared memory. Failures throw Error.
+//
+// The drop-in uses this too, so it depends on nothing of libibdk that needs linking.
+#pragma once
+
+#include "lib/base/file_descriptor.hpp"
+#include "lib/umad/channel.hpp"
+
+#include <sys/socket.h>
+
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ibdk::umad {
+
+/// Throws errno as an Error that reads "`what`: errno's text".
+[[noreturn]] void throw_errno(const std::string& what);
+
+/// The directory of a server that is given no other.
+std::string default_directory();
+
+/// Both take paths of any length. The listener does not block.
+FileDescriptor connect_to(const std::string& directory, const std::string& name);
+FileDescriptor listen_at(const std::string& directory, const std::string& name);
+
+ucred peer_credentials(int socket);
+
+struct Packet {
+    std::string bytes;
+    std::vector<FileDescriptor> attachments;
+};
+
+/// Never blocks: with one request at a time there is always room.
+void send_packet(int socket, std::string_view bytes, std::span<const FileDescriptor> attachments);
+/// Returns nothing once the peer has gone.
+std::optional<Packet> receive_packet(int socket);
+
+template <class Record>
+void append_record(std::string& bytes, const Record& record) {
+    bytes.append(reinterpret_cast<const char*>(&record), sizeof record);
+}
+
+/// Removes a record from the front of `bytes`, if they hold one.
+template <class Record>
+std::optional<Record> take_record(std::string_view& bytes) noexcept {
+    Record record{};
+    if (bytes.size() < sizeof record)
+        return std::nullopt;
+    std::memcpy(&record, bytes.data(), sizeof record);
+    bytes.remove_prefix(sizeof record);
+    return record;
+}
+
+/// An anonymous file, for what is too long for a packet.
+FileDescriptor make_attachment(std::string_view contents);
+std::string read_attachment(int file);
+
+struct Unmap {
+    void operator()(Channel* channel) const noexcept;
+};
+using ChannelMapping = std::unique_ptr<Channel, Unmap>;
+
+/// Zeroed memory for a Channel, whose size nobody can change.
+FileDescriptor make_channel_memory();
+ChannelMapping map_channel(int memory);
+
+}  // namespace ibdk::umad
