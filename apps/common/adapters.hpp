@@ -7,10 +7,15 @@
 #include "apps/common/command_line.hpp"
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
+
+namespace ibdk::mad {
+class Service;
+}
 
 namespace ibdk::sim {
 class Simulation;
@@ -26,15 +31,24 @@ struct AdapterOptions {
     EalOptions eal;
     std::vector<std::string> addresses;  ///< -a
     std::vector<std::string> models;     ///< --sim
+    std::vector<std::string> plugs;      ///< --plug: hosts of a fabric that is running
+    std::string server;                  ///< that fabric's directory; by default $IBDK_SERVER
     std::string pcap;
     bool configure_subnet = false;  ///< --sim implies it
     /// --no-configure-subnet: leave simulated ports in Init, for a subnet manager.
     bool leave_subnet = false;
     std::vector<Pkey> pkeys{default_pkey};  ///< what the configurator gives each port
     DoorbellMode doorbell = DoorbellMode::automatic;
-    bool trace_commands = false;
+    /// Gets the driver's line for each firmware command, after the adapter's name.
+    std::function<void(std::string_view)> trace;
     std::uint64_t seed = 1;
     bool sim_thread = false;
+
+    /// Whether these are models that nothing outside this process can reach.
+    bool private_fabric() const noexcept { return !models.empty() && plugs.empty(); }
+    bool configures_subnet() const noexcept {
+        return configure_subnet || (private_fabric() && !leave_subnet);
+    }
 
     /// Adds `[EAL options --]` and an option for each field.
     void add_to(CommandLine& line);
@@ -59,6 +73,7 @@ public:
     };
     std::span<const PortOf> ports() const noexcept;
 
+    const Eal& eal() const noexcept;
     /// Null on real adapters.
     sim::Simulation* simulation() const noexcept;
     /// The adapters' clock. Waiting on it keeps simulated adapters going.
@@ -66,6 +81,7 @@ public:
 
     /// Call it in every round of the polling loop. It lets simulated adapters work, unless they
     /// have a thread of their own, and returns whether they did any. Otherwise it does nothing.
+    /// Any thread may call it.
     bool step() noexcept;
     /// Call it every millisecond or so: Device::poll_events() for each adapter. Throws Error as
     /// soon as a model has caught the driver breaking one of its rules.
@@ -80,5 +96,14 @@ private:
 
     std::unique_ptr<State> state_;
 };
+
+/// Runs the configurator, and notes what it left out. Returns false if it stood back.
+bool configure_subnet(const Adapters& adapters, const std::vector<Pkey>& pkeys);
+
+/// Polls `services`, which must include every port of `adapters`, until each adapter has an Active
+/// port and no port with a link is still waiting. Notes what it is waiting for, and returns false
+/// if a signal ends the wait. Throws Error after `timeout`.
+bool wait_until_active(Adapters& adapters, std::span<mad::Service* const> services,
+                       Clock::Duration timeout = std::chrono::seconds(60));
 
 }  // namespace ibdk::app

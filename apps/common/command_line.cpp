@@ -85,8 +85,12 @@ void CommandLine::section(const std::string& heading) {
 }
 
 void CommandLine::flag(const std::string& names, bool& target, const std::string& help) {
-    const auto set = [&target] { target = true; };
-    state_->app.add_flag_callback(names, set, help)->disable_flag_override();
+    action(names, [&target] { target = true; }, help);
+}
+
+void CommandLine::action(const std::string& names, std::function<void()> handler,
+                         const std::string& help) {
+    state_->app.add_flag_callback(names, std::move(handler), help)->disable_flag_override();
 }
 
 void CommandLine::text(const std::string& names, const std::string& value, std::string& target,

@@ -40,6 +40,8 @@ public:
     void section(const std::string& heading);
 
     void flag(const std::string& names, bool& target, const std::string& help);
+    /// A flag that runs `handler`.
+    void action(const std::string& names, std::function<void()> handler, const std::string& help);
     void text(const std::string& names, const std::string& value, std::string& target,
               const std::string& help);
     /// May be given several times; as a positional, takes all the remaining words.

@@ -7,3 +7,15 @@ libapp_options = static_library('app-options', 'command_line.cpp', 'program.cpp'
 )
 app_common = declare_dependency(
     link_with: libapp_options, include_directories: includes, dependencies: fmt)
+
+# The frame of programs that own adapters: `dependencies: app_adapters`.
+app_adapters_deps = [app_common, get_option('sim') ? ibdk_sim : ibdk]
+app_sim_flag = '-DIBDK_WITH_SIM=@0@'.format(get_option('sim').to_int())
+app_adapters = declare_dependency(
+    link_with: static_library('app-adapters', 'adapter_options.cpp', 'adapters.cpp', 'subnet.cpp',
+        cpp_args: app_sim_flag,
+        dependencies: app_adapters_deps,
+    ),
+    compile_args: app_sim_flag,
+    dependencies: app_adapters_deps,
+)

@@ -14,17 +14,34 @@ struct EalOptions {
     bool hugepages = true;
     /// Memory to set aside without hugepages. Pages that are never touched cost nothing.
     std::size_t memory_mib = 512;
-    bool pin_threads = true;
+    /// Give each lcore one CPU. Otherwise the kernel places them, which suits a shared machine.
+    bool pin_threads = false;
     bool telemetry = true;
+    /// Lcores to start besides the calling thread.
+    unsigned workers = 0;
 };
 
-/// Starts the EAL, which is possible once in a process. Make it first and destroy it last.
+/// Starts the EAL, which is possible once in a process. Make it first, before any other thread,
+/// and destroy it last. It needs no privilege and no mount, and any number of processes may run
+/// at once.
 class Eal {
 public:
+    /// Throws Error: `invalid_argument` for a wrong option, and `not_enough_memory` if the
+    /// options ask for hugepages that are not there.
     explicit Eal(const EalOptions& options = {});
     ~Eal();
     Eal(const Eal&) = delete;
     Eal& operator=(const Eal&) = delete;
+
+    bool hugepages() const noexcept { return hugepages_; }
+    /// One line for people: which pages are in use and, if hugepages are lacking, the remedy.
+    const std::string& memory_report() const noexcept { return memory_report_; }
+    /// The ids of the lcores other than the main one.
+    std::vector<unsigned> workers() const;
+
+private:
+    bool hugepages_ = false;
+    std::string memory_report_;
 };
 
 }  // namespace ibdk

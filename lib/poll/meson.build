@@ -1,1 +1,1 @@
-ibdk_sources += files('eal.cpp')
+ibdk_sources += files('eal.cpp', 'eal_arguments.cpp', 'telemetry.cpp')

@@ -1,0 +1,61 @@
+#include "apps/common/adapters.hpp"
+
+#include <algorithm>
+
+namespace ibdk::app {
+
+std::vector<Pkey> parse_pkeys(std::string_view text) {
+    constexpr std::uint16_t most_partitions = 0x7fff;
+    std::vector<Pkey> pkeys;
+    if (text.find_first_of("xX,") == std::string_view::npos) {
+        const std::uint64_t count = parse_number(text, 1, most_partitions);
+        pkeys.push_back(default_pkey);
+        for (std::uint16_t partition = 1; partition < count; ++partition)
+            pkeys.push_back(Pkey(partition).as_full());
+        return pkeys;
+    }
+    for (const std::string& item : split_list(text)) {
+        const Pkey pkey(static_cast<std::uint16_t>(parse_number(item, 0, 0xffff)));
+        if (!pkey.valid())
+            bad_usage("{} names no partition: its low 15 bits are zero", item);
+        if (std::ranges::find(pkeys, pkey) != pkeys.end())
+            bad_usage("{} is in the list twice", item);
+        pkeys.push_back(pkey);
+    }
+    return pkeys;
+}
+
+void AdapterOptions::add_to(CommandLine& line) {
+    line.eal_arguments(eal.arguments);
+    line.section("Adapters");
+    line.texts("-a,--allow", "BDF", addresses,
+               "Use this adapter; may be repeated (default: all that are bound to vfio-pci)");
+    line.custom(
+        "--sim", "LIST", [this](const std::string& list) { models = split_list(list); },
+        "Simulate these adapters on one switch, such as mlx5,mlx5:connectib");
+    line.custom(
+        "--plug", "LIST", [this](const std::string& list) { plugs = split_list(list); },
+        "Simulate adapters in these hosts of a running fabric; --sim may name the chips");
+    line.text("--server", "DIR", server, "That fabric's directory (default: $IBDK_SERVER)");
+    line.flag("--configure-subnet", configure_subnet,
+              "Bring up a cable or one switch, unless it has a subnet manager (--sim implies it)");
+    line.flag("--no-configure-subnet", leave_subnet, "Leave simulated ports in Init");
+    line.custom(
+        "--pkeys", "N|LIST", [this](const std::string& text) { pkeys = parse_pkeys(text); },
+        "N partitions, the default one among them, or keys such as 0xffff,0x8001,0x0002");
+    line.choice("--doorbell", doorbell,
+                {{"auto", DoorbellMode::automatic},
+                 {"plain", DoorbellMode::plain},
+                 {"blueflame", DoorbellMode::blueflame}},
+                "By default BlueFlame where the mapping is write-combining");
+    line.action(
+        "--trace-commands", [this] { trace = write_note; },
+        "Print each firmware command to standard error");
+    line.text("--pcap", "FILE", pcap, "Record the simulated fabric's packets for Wireshark");
+    line.number("--seed", "N", seed, "Seed of the simulated fabric's faults");
+    line.flag("--sim-thread", sim_thread, "Run the simulation on a thread of its own");
+    line.exclude("--configure-subnet", "--no-configure-subnet");
+    line.section("Options");
+}
+
+}  // namespace ibdk::app

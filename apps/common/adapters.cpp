@@ -1,0 +1,211 @@
+#include "apps/common/adapters.hpp"
+
+#include <ibdk/sim.hpp>
+#include <ibdk/vfio.hpp>
+
+#include "lib/base/fail.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+
+namespace ibdk::app {
+namespace {
+
+/// Statements that this discards need no libibdk-sim to link.
+constexpr bool with_sim = IBDK_WITH_SIM != 0;
+
+/// Runs `step`, and blames the command line if it rejects its input.
+template <class Step>
+auto from_command_line(std::string_view option, Step&& step) {
+    try {
+        return step();
+    } catch (const Error& error) {
+        if (error.code() != std::errc::invalid_argument)
+            throw;
+        bad_usage("{}{}", option, error.what());
+    }
+}
+
+/// Takes "-a BDF" out of the EAL's options, which is where users of testpmd write it.
+void adopt_eal_addresses(AdapterOptions& options) {
+    std::vector<std::string> rest;
+    const std::vector<std::string>& words = options.eal.arguments;
+    for (auto word = words.begin(); word != words.end(); ++word) {
+        if ((*word == "-a" || *word == "--allow") && word + 1 != words.end())
+            options.addresses.push_back(*++word);
+        else if (word->starts_with("--allow="))
+            options.addresses.push_back(word->substr(word->find('=') + 1));
+        else
+            rest.push_back(*word);
+    }
+    options.eal.arguments = std::move(rest);
+}
+
+/// Finds all that is wrong with the options alone, before anything is started.
+AdapterOptions checked(AdapterOptions options) {
+    adopt_eal_addresses(options);
+    const bool simulated = !options.models.empty() || !options.plugs.empty();
+    if (simulated && !with_sim)
+        bad_usage("this build has no simulator: configure it with -Dsim=true");
+    if (simulated && !options.addresses.empty())
+        bad_usage("real adapters (-a) and simulated ones share no fabric: choose one kind");
+    if (!simulated && !options.pcap.empty())
+        bad_usage("--pcap records a simulated fabric, so it needs --sim or --plug");
+    if (!simulated && options.sim_thread)
+        bad_usage("--sim-thread needs --sim or --plug");
+    if (options.plugs.empty() && !options.server.empty())
+        bad_usage("--server needs --plug");
+    if (const char* inherited = std::getenv("IBDK_SERVER"); inherited && options.server.empty())
+        options.server = inherited;
+    if (!options.plugs.empty() && options.server.empty())
+        bad_usage("--plug needs a running fabric: start this under ibdk-run, or give --server");
+
+    for (std::string& address : options.addresses)
+        address = from_command_line("-a: ", [&] { return vfio::canonical_address(address); });
+    for (const std::string& address : options.addresses)
+        if (std::ranges::count(options.addresses, address) > 1)
+            bad_usage("-a: {} is named twice", address);
+    return options;
+}
+
+std::shared_ptr<sim::Simulation> simulate(const AdapterOptions& options) {
+    if constexpr (with_sim) {
+        const sim::Options settings{.time = sim::Time::real, .seed = options.seed};
+        if (!options.plugs.empty())
+            return std::make_shared<sim::Simulation>(sim::Simulation::plugged_into(
+                options.server + "/cable", options.plugs, options.models, settings));
+        std::string list;
+        for (const std::string& model : options.models)
+            list += (list.empty() ? "" : ",") + model;
+        if (!list.empty())
+            return std::make_shared<sim::Simulation>(from_command_line(
+                "--sim: ", [&] { return sim::Simulation::from_list(list, settings); }));
+    }
+    return nullptr;
+}
+
+}  // namespace
+
+struct Adapters::State {
+    std::optional<Eal> eal;
+    std::shared_ptr<sim::Simulation> simulation;
+    bool stepped = false;
+    std::vector<std::shared_ptr<Device>> devices;
+    std::vector<PortOf> ports;
+
+    std::vector<std::unique_ptr<pci::Function>> open_functions(const AdapterOptions& options) {
+        std::vector<std::unique_ptr<pci::Function>> functions;
+        simulation = simulate(options);
+        if (!simulation) {
+            for (const std::string& address :
+                 options.addresses.empty() ? vfio::find_adapters() : options.addresses)
+                functions.push_back(vfio::open(address));
+        } else if constexpr (with_sim) {
+            if (!options.pcap.empty())
+                simulation->capture(options.pcap);
+            for (const sim::NodeId host : simulation->hosts())
+                functions.push_back(simulation->open(host));
+            stepped = !options.sim_thread;
+            if (options.sim_thread)
+                simulation->start_thread();
+        }
+        return functions;
+    }
+
+    void bring_up(std::unique_ptr<pci::Function> function, const AdapterOptions& options) {
+        DeviceOptions settings{.doorbell = options.doorbell};
+        if (options.trace)
+            settings.trace = [trace = options.trace, name = function->name()](auto line) {
+                trace(fmt::format("{}: {}", name, line));
+            };
+        const auto& device = devices.emplace_back(Device::open(std::move(function), settings));
+        for (unsigned number = 1; number <= device->info().port_count; ++number) {
+            Port& port = device->port(number);
+            if (port.state()->attr.link_layer != IBV_LINK_LAYER_ETHERNET)
+                ports.push_back({device, &port});
+            else
+                note("{} port {} is in Ethernet mode, and is left out", device->info().name,
+                     number);
+        }
+    }
+
+    void check_violations() const {
+        if constexpr (with_sim) {
+            const std::size_t count = simulation ? simulation->violation_count() : 0;
+            if (count != 0)
+                fail(std::errc::protocol_error,
+                     "the driver broke the model's rules {} time(s), first with {}", count,
+                     simulation->take_violations().front());
+        }
+    }
+};
+
+Adapters::Adapters(const AdapterOptions& given) : state_(std::make_unique<State>()) {
+    const AdapterOptions options = checked(given);
+    from_command_line("", [&] { state_->eal.emplace(options.eal); });
+    try {
+        for (auto& function : state_->open_functions(options))
+            state_->bring_up(std::move(function), options);
+        if (state_->ports.empty())
+            fail(std::errc::no_such_device, "no port is in InfiniBand mode: change LINK_TYPE_P1 "
+                                            "to IB with mstconfig, and restart the machine");
+        if (options.configures_subnet())
+            configure_subnet(*this, options.pkeys);
+    } catch (const Error&) {
+        // A broken rule is the cause of whatever went wrong after it.
+        state_->check_violations();
+        throw;
+    }
+    // Said last, so that a failed start gets one line only.
+    write_note(state_->eal->memory_report());
+}
+
+Adapters::~Adapters() = default;
+
+std::span<const std::shared_ptr<Device>> Adapters::devices() const noexcept {
+    return state_->devices;
+}
+
+std::span<const Adapters::PortOf> Adapters::ports() const noexcept {
+    return state_->ports;
+}
+
+const Eal& Adapters::eal() const noexcept {
+    return *state_->eal;
+}
+
+sim::Simulation* Adapters::simulation() const noexcept {
+    return state_->simulation.get();
+}
+
+Clock& Adapters::clock() const noexcept {
+    if constexpr (with_sim)
+        if (state_->simulation)
+            return state_->simulation->clock();
+    return Clock::system();
+}
+
+bool Adapters::step() noexcept {
+    if constexpr (with_sim)
+        if (state_->stepped)
+            return state_->simulation->step();
+    return false;
+}
+
+void Adapters::poll_events() {
+    state_->check_violations();
+    for (const std::shared_ptr<Device>& device : state_->devices)
+        device->poll_events();
+}
+
+void Adapters::close() {
+    state_->ports.clear();
+    state_->devices.clear();
+    state_->check_violations();
+    if constexpr (with_sim)
+        if (state_->simulation)
+            state_->simulation->stop_captures();
+}
+
+}  // namespace ibdk::app

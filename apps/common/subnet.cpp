@@ -1,0 +1,77 @@
+// Getting a program's ports to Active.
+#include <ibdk/configurator.hpp>
+#include <ibdk/mad.hpp>
+
+#include "apps/common/adapters.hpp"
+#include "lib/base/fail.hpp"
+
+#include <algorithm>
+
+namespace ibdk::app {
+namespace {
+
+using namespace std::chrono_literals;
+
+ibv_port_state state_of(const Adapters::PortOf& entry) {
+    return entry.port->state()->attr.state;
+}
+
+/// The first port that is worth waiting for, or null.
+const Adapters::PortOf* first_waiting(const Adapters& adapters) {
+    const auto ports = adapters.ports();
+    const auto found = std::ranges::find_if(ports, [&](const Adapters::PortOf& entry) {
+        if (state_of(entry) != IBV_PORT_DOWN)
+            return state_of(entry) != IBV_PORT_ACTIVE;
+        return std::ranges::none_of(ports, [&](const Adapters::PortOf& other) {
+            return other.device == entry.device && state_of(other) == IBV_PORT_ACTIVE;
+        });
+    });
+    return found == ports.end() ? nullptr : &*found;
+}
+
+std::string diagnose(const Adapters::PortOf& entry) {
+    return fmt::format("{} port {} {}", entry.device->info().name, entry.port->number(),
+                       state_of(entry) == IBV_PORT_DOWN
+                           ? "has no link: check its cable and the other end"
+                           : "has a link, but no subnet manager has made it Active: run OpenSM on "
+                             "the subnet, or for a cable or one switch give --configure-subnet");
+}
+
+}  // namespace
+
+bool configure_subnet(const Adapters& adapters, const std::vector<Pkey>& pkeys) {
+    const mad::SubnetReport report =
+        mad::configure_subnet(adapters.devices(), mad::same_pkeys(pkeys));
+    for (const std::string& warning : report.warnings)
+        write_note(warning);
+    if (report.manager)
+        note("leaving the subnet alone, since {}", *report.manager);
+    return !report.manager;
+}
+
+bool wait_until_active(Adapters& adapters, std::span<mad::Service* const> services,
+                       Clock::Duration timeout) {
+    Clock& clock = adapters.clock();
+    const Clock::Duration start = clock.now();
+    bool noted = false;
+    for (;;) {
+        adapters.poll_events();
+        std::size_t work = adapters.step() ? 1 : 0;
+        for (mad::Service* service : services)
+            work += service->poll();
+        const Adapters::PortOf* waiting = first_waiting(adapters);
+        if (waiting == nullptr || stop_requested())
+            return waiting == nullptr;
+
+        const Clock::Duration waited = clock.now() - start;
+        if (waited >= timeout)
+            fail(std::errc::timed_out, "{}", diagnose(*waiting));
+        if (waited >= 5s && !std::exchange(noted, true))
+            note("waiting {} s at most: {}", timeout / 1s, diagnose(*waiting));
+        // Short, because a manager waits only a fraction of a second for each answer.
+        if (work == 0)
+            clock.pause(200us);
+    }
+}
+
+}  // namespace ibdk::app

@@ -1,0 +1,59 @@
+// Directed-route Gets and Sets, one at a time.
+#pragma once
+
+#include <ibdk/mad.hpp>
+
+#include "lib/wire/mad.hpp"
+
+#include <optional>
+
+namespace ibdk::mad {
+
+/// The ports by which an SMP leaves each node. Empty for the local port.
+using Route = std::vector<std::uint8_t>;
+
+/// As infiniband-diags write it, such as "0,1,3".
+std::string to_string(const Route& route);
+
+class SmpClient {
+public:
+    /// `progress` is called while an SMP is under way, and must poll `service`.
+    SmpClient(Service& service, std::function<void()> progress);
+
+    /// Nothing, if no response comes. Throws Error if the response is a refusal.
+    template <class Attribute>
+    std::optional<Attribute> try_get(const Route& route, std::uint16_t id,
+                                     std::uint32_t modifier = 0) {
+        if (!exchange(UMAD_METHOD_GET, route, id, modifier, {}))
+            return std::nullopt;
+        return Attribute::at(response_[wire::Smp::data].data());
+    }
+
+    template <class Attribute>
+    Attribute get(const Route& route, std::uint16_t id, std::uint32_t modifier = 0) {
+        insist(UMAD_METHOD_GET, route, id, modifier, {});
+        return Attribute::at(response_[wire::Smp::data].data());
+    }
+
+    template <class Attribute>
+    void set(const Route& route, std::uint16_t id, std::uint32_t modifier, const Attribute& value) {
+        insist(UMAD_METHOD_SET, route, id, modifier, value.bytes());
+    }
+
+private:
+    bool exchange(std::uint8_t method, const Route& route, std::uint16_t id, std::uint32_t modifier,
+                  std::span<const std::byte> data);
+    void insist(std::uint8_t method, const Route& route, std::uint16_t id, std::uint32_t modifier,
+                std::span<const std::byte> data);
+    std::string describe(std::uint8_t method, const Route& route, std::uint16_t id,
+                         std::uint32_t modifier) const;
+
+    Service& service_;
+    std::function<void()> progress_;
+    std::uint32_t next_tid_ = 1;
+    std::optional<Outcome> outcome_;
+    wire::Smp response_;
+    Agent agent_;
+};
+
+}  // namespace ibdk::mad

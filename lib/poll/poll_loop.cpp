@@ -1,0 +1,239 @@
+#include <ibdk/poll.hpp>
+
+#include "lib/base/fail.hpp"
+#include "lib/poll/mailbox.hpp"
+#include "lib/poll/telemetry.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+namespace ibdk {
+namespace {
+
+using namespace std::chrono_literals;
+using Duration = Clock::Duration;
+
+/// A poller or a timer, shared by the loop and the Task.
+class Job {
+public:
+    explicit Job(PollLoop::Poller work) noexcept : work_(std::move(work)) {}
+
+    bool cancelled() const noexcept { return cancelled_; }
+
+    /// Lets go of what the job has captured: at once, unless it is cancelling itself.
+    void cancel() noexcept {
+        cancelled_ = true;
+        if (!running_)
+            work_ = nullptr;
+    }
+
+    std::size_t run() {
+        struct Running {
+            Job& job;
+            ~Running() {
+                job.running_ = false;
+                if (job.cancelled_)
+                    job.work_ = nullptr;
+            }
+        };
+        if (cancelled_)
+            return 0;
+        running_ = true;
+        const Running running{*this};
+        return work_();
+    }
+
+private:
+    PollLoop::Poller work_;
+    bool running_ = false;
+    bool cancelled_ = false;
+};
+
+std::shared_ptr<void> keeper_of(const std::shared_ptr<Job>& job) {
+    return {job.get(), [job](void* /*unused*/) { job->cancel(); }};
+}
+
+struct Timer {
+    std::shared_ptr<Job> job;
+    Duration period;  // zero for a single shot
+};
+
+}  // namespace
+
+struct PollLoop::State {
+    Clock& clock;
+    Duration longest_pause;
+    std::vector<std::shared_ptr<Job>> pollers;
+    std::multimap<Duration, Timer> timers;
+    Mailbox mailbox;
+    std::atomic<bool> stopping{false};
+    /// Held throughout run(). Recursive, so that the loop's own tasks may use call().
+    std::recursive_mutex owner;
+
+    std::shared_ptr<void> add_timer(Duration delay, Duration period, Action action) {
+        const auto job = std::make_shared<Job>([action = std::move(action)] {
+            action();
+            return 0;
+        });
+        const Duration now = clock.now();
+        timers.emplace(now + std::clamp(delay, 1ns, Duration::max() - now), Timer{job, period});
+        return keeper_of(job);
+    }
+
+    std::size_t run_messages() {
+        // Only those that are here now, so that a message that posts itself starves nothing.
+        const std::size_t waiting = mailbox.waiting();
+        for (std::size_t i = 0; i < waiting; ++i)
+            if (const auto action = mailbox.take())
+                (*action)();
+        return waiting;
+    }
+
+    void run_timers() {
+        if (timers.empty())
+            return;
+        const Duration now = clock.now();
+        while (!timers.empty() && timers.begin()->first <= now) {
+            auto node = timers.extract(timers.begin());
+            const Timer timer = node.mapped();
+            if (timer.period != 0ns && !timer.job->cancelled()) {
+                node.key() += ((now - node.key()) / timer.period + 1) * timer.period;
+                timers.insert(std::move(node));
+            }
+            timer.job->run();
+        }
+    }
+
+    std::size_t run_pollers() {
+        std::size_t work = 0;
+        bool some_cancelled = false;
+        // By index, because a poller may add another.
+        for (std::size_t i = 0, count = pollers.size(); i < count; ++i) {
+            Job& job = *pollers[i];
+            work += job.run();
+            some_cancelled |= job.cancelled();
+        }
+        if (some_cancelled)
+            std::erase_if(pollers, [](const auto& job) { return job->cancelled(); });
+        return work;
+    }
+
+    void pause(Duration idle_since, Duration now) const noexcept {
+        Duration longest = std::min(longest_pause, (now - idle_since) / 16);
+        if (!timers.empty())
+            longest = std::min(longest, timers.begin()->first - now);
+        // Never zero, or a clock that moves only in pauses would stand still.
+        clock.pause(std::max<Duration>(longest, 1us));
+    }
+};
+
+PollLoop::PollLoop(Clock& clock, Duration longest_pause)
+    : state_(new State{clock, longest_pause}) {}
+
+PollLoop::~PollLoop() = default;
+
+Clock& PollLoop::clock() const noexcept {
+    return state_->clock;
+}
+
+PollLoop::Task PollLoop::poll(Poller poller) {
+    return Task(keeper_of(state_->pollers.emplace_back(std::make_shared<Job>(std::move(poller)))));
+}
+
+PollLoop::Task PollLoop::poll(std::shared_ptr<CompletionQueue> cq,
+                              std::function<void(std::span<const WorkCompletion>)> handler) {
+    return poll([cq = std::move(cq), handler = std::move(handler)] {
+        std::array<WorkCompletion, 64> burst;
+        const std::size_t count = cq->poll_burst(burst);
+        if (count != 0)
+            handler(std::span(burst).first(count));
+        return count;
+    });
+}
+
+PollLoop::Task PollLoop::poll_events(std::shared_ptr<Device> device) {
+    return every(1ms, [device = std::move(device)] { device->poll_events(); });
+}
+
+PollLoop::Task PollLoop::after(Duration delay, Action action) {
+    return Task(state_->add_timer(delay, 0ns, std::move(action)));
+}
+
+PollLoop::Task PollLoop::every(Duration period, Action action) {
+    if (period <= 0ns)
+        reject("a timer's period must be above zero");
+    return Task(state_->add_timer(period, period, std::move(action)));
+}
+
+PollLoop::Task PollLoop::publish(const std::string& name, std::function<Counters()> read) {
+    struct Source {
+        std::function<Counters()> read;
+        std::shared_ptr<void> listing;
+    };
+    const auto source = std::make_shared<Source>(Source{std::move(read)});
+    source->listing = telemetry::add_source(name, [this, weak = std::weak_ptr(source)] {
+        // If the message is dropped or the source gone, the asker sees a broken promise.
+        const auto answer = std::make_shared<std::promise<Counters>>();
+        std::future<Counters> future = answer->get_future();
+        state_->mailbox.put([weak, answer] {
+            if (const auto held = weak.lock())
+                answer->set_value(held->read());
+        });
+        return future;
+    });
+    return Task(source);
+}
+
+bool PollLoop::post(Action action) {
+    return state_->mailbox.put(std::move(action));
+}
+
+void PollLoop::call(const Action& action) {
+    const auto task = std::make_shared<std::packaged_task<void()>>(std::cref(action));
+    std::future<void> done = task->get_future();
+    bool posted = false;
+    while (done.wait_for(posted ? 1ms : 0ms) != std::future_status::ready) {
+        if (const std::unique_lock lock(state_->owner, std::try_to_lock); lock) {
+            // Earlier messages go first, and ours is among them if it was posted.
+            state_->run_messages();
+            if (!posted)
+                (*task)();
+        } else if (!posted) {
+            posted = post([task] { (*task)(); });
+            std::this_thread::yield();
+        }
+    }
+    done.get();
+}
+
+std::size_t PollLoop::run_once() {
+    const std::size_t messages = state_->run_messages();
+    state_->run_timers();
+    return messages + state_->run_pollers();
+}
+
+void PollLoop::run() {
+    const std::lock_guard lock(state_->owner);
+    std::optional<Duration> idle_since;
+    while (!state_->stopping.load(std::memory_order_acquire)) {
+        if (run_once() != 0) {
+            idle_since.reset();
+            continue;
+        }
+        const Duration now = state_->clock.now();
+        idle_since = idle_since.value_or(now);
+        state_->pause(*idle_since, now);
+    }
+    state_->stopping.store(false, std::memory_order_relaxed);
+}
+
+void PollLoop::stop() noexcept {
+    state_->stopping.store(true, std::memory_order_release);
+}
+
+}  // namespace ibdk
