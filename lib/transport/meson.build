@@ -1,0 +1,11 @@
+ibdk_sources += files(
+    'context.cpp',
+    'datagram.cpp',
+    'queue_pair.cpp',
+    'reassembly.cpp',
+    'reliable.cpp',
+    'requester.cpp',
+    'responder.cpp',
+    'segmentation.cpp',
+    'unreliable.cpp',
+)

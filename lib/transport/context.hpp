@@ -1,0 +1,112 @@
+// The state that all parts of a software QP share.
+#pragma once
+
+#include "lib/transport/config.hpp"
+#include "lib/transport/host.hpp"
+#include "lib/wire/packet.hpp"
+
+namespace ibdk::transport {
+
+inline constexpr Clock::Duration no_deadline = Clock::Duration::max();
+
+/// How much more one call of QueuePair::progress() may send.
+class Budget {
+public:
+    explicit Budget(unsigned packets) noexcept : left_(packets) {}
+
+    /// A buffer for one more packet, or null if the budget or the port has no room.
+    std::byte* buffer(Host& host, std::uint8_t port) noexcept {
+        std::byte* buffer = left_ != 0 ? host.packet_buffer(port) : nullptr;
+        stopped_ |= buffer == nullptr;
+        return buffer;
+    }
+    void spend() noexcept { --left_; }
+    /// Whether something was left waiting for a buffer.
+    bool stopped() const noexcept { return stopped_; }
+
+private:
+    unsigned left_;
+    bool stopped_ = false;
+};
+
+wire::Grh make_grh(const AddressHandle& ah, const PortView& port) noexcept;
+
+inline Lid source_lid(const AddressHandle& ah, const PortView& port) noexcept {
+    return static_cast<Lid>(raw(port.base_lid) | (ah.src_path_bits & ((1U << port.lmc) - 1)));
+}
+
+struct Context {
+    Context(Host& host, const Config& config, ibv_qp_state& state) noexcept
+        : host(host), config(config), state(state) {}
+
+    Host& host;
+    const Config config;
+    ibv_qp_state& state;
+    /// Not used: the two states and `cap`. The protocols keep the PSNs current.
+    ibv_qp_attr attr{};
+    bool receive_is_open = false;
+    bool raised_established = false;
+    bool raised_last_wqe = false;
+    Counters counters;
+
+    bool sends() const noexcept { return state == IBV_QPS_RTS || state == IBV_QPS_SQD; }
+    bool receives() const noexcept { return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE; }
+    std::uint32_t mtu_bytes() const noexcept { return 128U << attr.path_mtu; }
+    /// The packets of a message, or of the response to a read.
+    std::uint32_t packets_for(std::uint64_t length) const noexcept {
+        return length == 0 ? 1 : ((length - 1) >> (7 + attr.path_mtu)) + 1;
+    }
+    wire::Service service() const noexcept;
+
+    /// Starts a packet to the connected peer. The P_Key, QP and migration bit are filled in here.
+    wire::PacketBuilder start_packet(std::byte* buffer, wire::BaseHeader base,
+                                     std::size_t payload_size) const noexcept;
+    /// Checks that a packet is the connected peer's, and follows that peer to the alternate path.
+    Verdict admit(const wire::PacketView& packet, std::uint8_t port) noexcept;
+    /// Makes the alternate path the primary one.
+    void migrate() noexcept;
+
+    /// Takes a receive request, unless one is still open.
+    ReceiveSupply open_receive(std::uint32_t srqn) noexcept {
+        const ReceiveSupply supply =
+            receive_is_open ? ReceiveSupply::opened : host.open_receive(srqn);
+        receive_is_open = supply == ReceiveSupply::opened;
+        return supply;
+    }
+    void complete_receive(const ReceiveResult& result) noexcept {
+        receive_is_open = false;
+        host.complete_receive(result);
+    }
+
+    /// Completes a request of a UD or UC QP, where a failure stops only the send queue.
+    void complete_unreliable(const SendWork& work, ibv_wc_status status) noexcept {
+        if (status != IBV_WC_SUCCESS && state != IBV_QPS_ERR)
+            state = IBV_QPS_SQE;
+        host.complete_send(work, status);
+    }
+};
+
+/// One of the transport services.
+class Protocol {
+public:
+    virtual ~Protocol() = default;
+
+    /// Forgets everything in flight.
+    virtual void reset() noexcept = 0;
+    /// Takes up the PSNs among the attributes in `mask`.
+    virtual void restart(int /*mask*/) noexcept {}
+    /// Called in the states that receive.
+    virtual void progress(Budget& budget) noexcept = 0;
+    virtual Verdict receive(const wire::PacketView& packet, std::uint8_t port) noexcept = 0;
+    /// Completes the requests that it has fetched, as flushed.
+    virtual void flush() noexcept {}
+    /// Whether every request that was started has completed.
+    virtual bool drained() const noexcept { return true; }
+    virtual Clock::Duration deadline() const noexcept { return no_deadline; }
+};
+
+std::unique_ptr<Protocol> make_datagram_protocol(Context& context);
+std::unique_ptr<Protocol> make_unreliable_protocol(Context& context);
+std::unique_ptr<Protocol> make_reliable_protocol(Context& context);
+
+}  // namespace ibdk::transport

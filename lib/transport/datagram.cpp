@@ -1,0 +1,190 @@
+// The unreliable datagram service, with the special rules of QP 0 and QP 1.
+#include "lib/transport/context.hpp"
+#include "lib/transport/psn.hpp"
+#include "lib/wire/mad.hpp"
+
+#include <algorithm>
+
+namespace ibdk::transport {
+namespace {
+
+using wire::Bth;
+using wire::Deth;
+using wire::Grh;
+using wire::ImmDt;
+using wire::Lrh;
+
+/// Set in a request's Q_Key, it asks for the QP's own.
+constexpr std::uint32_t controlled_qkey = 0x8000'0000;
+
+bool is_for(const PortView& port, const Gid& dgid) noexcept {
+    constexpr std::uint8_t multicast_prefix = 0xff;
+    return dgid[0] == multicast_prefix || std::ranges::any_of(port.gids, [&](const Gid& gid) {
+               return std::equal(gid.begin() + 8, gid.end(), dgid.begin() + 8);
+           });
+}
+
+class DatagramProtocol final : public Protocol {
+public:
+    explicit DatagramProtocol(Context& context) noexcept : qp_(context) {}
+
+    void reset() noexcept override {}
+
+    void progress(Budget& budget) noexcept override {
+        while (qp_.state == IBV_QPS_RTS) {
+            std::byte* buffer = budget.buffer(qp_.host, qp_.attr.port_num);
+            SendWork work;
+            if (buffer == nullptr || !qp_.host.fetch_send(work))
+                return;
+            budget.spend();
+            qp_.complete_unreliable(work, execute(work, buffer));
+        }
+    }
+
+    Verdict receive(const wire::PacketView& packet, std::uint8_t port_number) noexcept override {
+        if (packet.deth() == nullptr ||
+            is_smi() != (packet.lrh().get(Lrh::vl) == wire::management_vl))
+            return Verdict::wrong_service;
+        if (port_number != qp_.attr.port_num)
+            return Verdict::wrong_path;
+        const PortView& port = qp_.host.port(port_number);
+        const Pkey own = own_pkey(port, packet.bth().get(Bth::pkey));
+        if (const Verdict verdict = check(packet, port, own); verdict != Verdict::accepted)
+            return verdict;
+        if (qp_.open_receive(0) != ReceiveSupply::opened)
+            return Verdict::no_receive;
+        deliver(packet, port, own);
+        return Verdict::accepted;
+    }
+
+private:
+    bool is_smi() const noexcept { return qp_.config.type == QpType::smi; }
+    bool is_gsi() const noexcept { return qp_.config.type == QpType::gsi; }
+
+    ibv_wc_status execute(const SendWork& work, std::byte* buffer) noexcept {
+        if (work.fault != IBV_WC_SUCCESS)
+            return work.fault;
+        if (work.verb == Verb::local)
+            return qp_.host.execute_local(work);
+        if (work.verb != Verb::send && work.verb != Verb::send_with_imm)
+            return IBV_WC_LOC_QP_OP_ERR;
+        const PortView& port = qp_.host.port(qp_.attr.port_num);
+        if (work.length > port.mtu_bytes)
+            return IBV_WC_LOC_LEN_ERR;
+
+        const wire::PacketBuilder packet = write_headers(work, port, buffer);
+        if (work.length != 0) {
+            const ibv_wc_status status = qp_.host.gather(work, 0, packet.payload());
+            if (status != IBV_WC_SUCCESS)
+                return status;
+        }
+        qp_.attr.sq_psn = to_psn(qp_.attr.sq_psn + 1);
+        qp_.host.transmit(qp_.attr.port_num, packet.bytes());
+        return IBV_WC_SUCCESS;
+    }
+
+    wire::PacketBuilder write_headers(const SendWork& work, const PortView& port,
+                                      std::byte* buffer) const noexcept {
+        const AddressHandle& ah = work.ah;
+        const std::uint8_t sl = ah.sl & 15;
+        wire::Route route{ah.dlid, source_lid(ah, port), sl, port.sl_to_vl[sl]};
+        Grh grh;
+        if (ah.is_global) {
+            grh = make_grh(ah, port);
+            route.grh = &grh;
+        }
+        wire::BaseHeader base{
+            .pkey =
+                port.pkeys.at(qp_.config.pkey_per_request ? work.pkey_index : qp_.attr.pkey_index),
+            .dest_qpn = Qpn{raw(work.remote_qpn) & Bth::dest_qpn.max},
+            .psn = qp_.attr.sq_psn,
+            .solicited = work.solicited};
+        if (work.verb == Verb::send_with_imm)
+            base.opcode = make_opcode(wire::Service::ud, wire::Operation::send_only_with_imm);
+        if (is_smi()) {
+            route.vl = wire::management_vl;
+            base.pkey = default_pkey;
+            if (ah.dlid == permissive_lid || port.base_lid == Lid{0})
+                route.slid = permissive_lid;
+        }
+
+        const wire::PacketBuilder packet(buffer, route, base, work.length);
+        *packet.deth() =
+            Deth()
+                .set(Deth::qkey, (work.qkey & controlled_qkey) != 0 ? own_qkey() : work.qkey)
+                .set(Deth::src_qpn, qp_.config.source_qpn);
+        if (work.verb == Verb::send_with_imm)
+            packet.immdt()->set(ImmDt::value, work.imm_data);
+        return packet;
+    }
+
+    std::uint32_t own_qkey() const noexcept { return is_gsi() ? gsi_qkey : qp_.attr.qkey; }
+
+    /// QP 1 is in every partition of its port, and QP 0 is outside them all.
+    Pkey own_pkey(const PortView& port, Pkey arrived) const noexcept {
+        if (is_smi())
+            return default_pkey;
+        if (!is_gsi())
+            return port.pkeys.at(qp_.attr.pkey_index);
+        const auto index = port.pkeys.find(arrived);
+        return index ? port.pkeys.at(*index) : Pkey();
+    }
+
+    Verdict check(const wire::PacketView& packet, const PortView& port, Pkey own) const noexcept {
+        if (!is_smi()) {
+            if (packet.lrh().get(Lrh::dlid) == permissive_lid ||
+                packet.lrh().get(Lrh::slid) == permissive_lid)
+                return Verdict::wrong_path;
+            if (!own.admits(packet.bth().get(Bth::pkey)))
+                return Verdict::bad_pkey;
+            if (packet.deth()->get(Deth::qkey) != own_qkey())
+                return Verdict::bad_qkey;
+        }
+        if (is_smi() || is_gsi()) {
+            if (packet.immdt() != nullptr)
+                return Verdict::wrong_service;
+            return packet.payload().size() == wire::mad_size ? Verdict::accepted
+                                                             : Verdict::bad_length;
+        }
+        if (packet.grh() != nullptr && !is_for(port, (*packet.grh())[Grh::dgid]))
+            return Verdict::wrong_path;
+        return packet.payload().size() <= port.mtu_bytes ? Verdict::accepted : Verdict::bad_length;
+    }
+
+    void deliver(const wire::PacketView& packet, const PortView& port, Pkey own) noexcept {
+        const Lid dlid = packet.lrh().get(Lrh::dlid);
+        const unsigned path_mask = dlid < first_multicast_lid ? (1U << port.lmc) - 1 : 0;
+        ReceiveResult result{.byte_len =
+                                 static_cast<std::uint32_t>(grh_size + packet.payload().size()),
+                             .solicited = packet.bth().get(Bth::solicited),
+                             .sl = packet.lrh().get(Lrh::sl),
+                             .dlid_path_bits = static_cast<std::uint8_t>(raw(dlid) & path_mask),
+                             .slid = packet.lrh().get(Lrh::slid),
+                             .pkey = own,
+                             .src_qpn = packet.deth()->get(Deth::src_qpn)};
+        if (packet.immdt() != nullptr) {
+            result.flags |= IBV_WC_WITH_IMM;
+            result.imm_data = packet.immdt()->get(ImmDt::value);
+        }
+        if (!packet.payload().empty())
+            result.status = qp_.host.scatter_receive(grh_size, packet.payload());
+        if (packet.grh() != nullptr && result.status == IBV_WC_SUCCESS) {
+            result.flags |= IBV_WC_GRH;
+            result.status = qp_.host.scatter_receive(0, packet.grh()->bytes());
+        }
+        // A message that is too long is the sender's doing, and must not stop this QP.
+        if (result.status != IBV_WC_SUCCESS && result.status != IBV_WC_LOC_LEN_ERR)
+            qp_.state = IBV_QPS_ERR;
+        qp_.complete_receive(result);
+    }
+
+    Context& qp_;
+};
+
+}  // namespace
+
+std::unique_ptr<Protocol> make_datagram_protocol(Context& context) {
+    return std::make_unique<DatagramProtocol>(context);
+}
+
+}  // namespace ibdk::transport

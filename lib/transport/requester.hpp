@@ -1,0 +1,75 @@
+// The side of a reliable connection that sends requests, and repeats them until they are answered.
+#pragma once
+
+#include "lib/transport/context.hpp"
+#include "lib/transport/psn.hpp"
+
+#include <vector>
+
+namespace ibdk::transport {
+
+class Requester {
+public:
+    explicit Requester(Context& context);
+
+    /// Forgets everything in flight, and goes on from the QP's sq_psn.
+    void reset() noexcept;
+    void progress(Budget& budget) noexcept;
+    Verdict receive(const wire::PacketView& response) noexcept;
+    void flush() noexcept;
+    bool drained() const noexcept { return oldest_ == started_; }
+    Clock::Duration deadline() const noexcept { return deadline_; }
+
+private:
+    struct Request {
+        SendWork work;
+        Sequence first = 0;
+        Sequence end = 0;  // a read has a PSN for each packet of its response
+
+        /// Reads and atomics: only their own responses complete them, never an ACK.
+        bool fetches() const noexcept { return work.verb == Verb::read || is_atomic(work.verb); }
+    };
+
+    Request& slot(std::uint32_t index) noexcept { return ring_[index & (ring_.size() - 1)]; }
+
+    bool start_next() noexcept;
+    bool transmit_next(Budget& budget) noexcept;
+
+    bool acknowledge_before(Sequence end) noexcept;
+    void acknowledge_oldest(Sequence end) noexcept;
+    void take_data(const wire::PacketView& response) noexcept;
+    void take_nak(wire::NakCode code) noexcept;
+    void take_rnr_nak(std::uint8_t timer) noexcept;
+
+    void recover_from_gap() noexcept;
+    void retry() noexcept;
+    void rewind() noexcept;
+    void start_timer() noexcept;
+    void fail_oldest(ibv_wc_status status) noexcept;
+
+    Context& qp_;
+
+    // Requests from oldest_ up to started_ have their PSNs. The slot at started_ may hold one
+    // that is fetched but must wait.
+    std::vector<Request> ring_;
+    std::uint32_t oldest_ = 0;
+    std::uint32_t sending_ = 0;
+    std::uint32_t started_ = 0;
+    bool has_waiting_ = false;
+    std::uint8_t fetches_in_flight_ = 0;
+
+    // acknowledged_ <= next_ <= sent_, each the first PSN that is not so.
+    Sequence acknowledged_ = 0;
+    Sequence next_ = 0;
+    Sequence sent_ = 0;
+    Sequence ack_requested_ = 0;
+
+    Clock::Duration deadline_ = no_deadline;
+    bool awaiting_rnr_timer_ = false;
+    /// One loss shows in many responses, and must cost only one retry.
+    bool recovering_ = false;
+    std::uint8_t retries_ = 0;
+    std::uint8_t rnr_retries_ = 0;
+};
+
+}  // namespace ibdk::transport
