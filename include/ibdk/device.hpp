@@ -23,7 +23,7 @@ struct Capabilities {
     bool smi = false;  ///< the host may own QP 0
     bool atomics = false;
     bool masked_atomics = false;
-    /// Atomics read and return numbers in the host's byte order, not big-endian.
+    /// An atomic returns the old value in the host's byte order, not big-endian.
     bool atomics_in_host_order = false;
     bool fast_registration = false;
     bool path_migration = false;

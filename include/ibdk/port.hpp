@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
@@ -77,7 +78,7 @@ public:
     std::shared_ptr<const PortState> state() const noexcept { return state_.load(); }
     /// Grows whenever state() is renewed. Cheap enough to compare on every poll.
     std::uint32_t epoch() const noexcept { return epoch_.load(std::memory_order_acquire); }
-    /// Renews the cache now. Needed for what raises no event: Armed, and the violation counters.
+    /// Renews the cache now. Needed for what raises no event, such as the violation counters.
     std::shared_ptr<const PortState> refresh();
 
     /// Checks `attr` against this port and converts it.
@@ -101,6 +102,7 @@ private:
     virtual PortState do_query() = 0;
 
     std::uint8_t number_;
+    std::mutex refresh_mutex_;
     std::atomic<std::shared_ptr<const PortState>> state_;
     std::atomic<std::uint32_t> epoch_{0};
 };

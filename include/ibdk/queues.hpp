@@ -10,7 +10,7 @@
 #include <ibdk/work.hpp>
 
 #include <memory>
-#include <optional>
+#include <mutex>
 #include <span>
 #include <string_view>
 
@@ -24,7 +24,7 @@ public:
     virtual ~CompletionQueue() = default;
 
     virtual std::uint32_t number() const noexcept = 0;
-    /// Completions it can hold. One more is an overrun, reported as IBV_EVENT_CQ_ERR.
+    /// Completions it is sure to hold. An overrun is reported as IBV_EVENT_CQ_ERR.
     virtual std::uint32_t capacity() const noexcept = 0;
     /// Takes completions, oldest first, and returns how many.
     [[nodiscard]] virtual std::size_t poll_burst(std::span<WorkCompletion> out) noexcept = 0;
@@ -112,7 +112,8 @@ public:
 
     /// As ibv_modify_qp(). The error for a refused transition names the states, or the
     /// attributes that are missing or out of place, and the QP is left as it was. Going to
-    /// IBV_QPS_RESET, like dropping the QP, removes its completions from the CQs.
+    /// IBV_QPS_RESET, like dropping the QP, removes its completions from the CQs. In IBV_QPS_SQD
+    /// the queue counts as drained once the send CQ has been polled past its earlier requests.
     void modify(const ibv_qp_attr& attr, int mask);
     /// Asks the adapter, so it also shows the states that errors lead to.
     ibv_qp_attr query();
@@ -125,11 +126,12 @@ public:
     [[nodiscard]] Subscription subscribe(EventHandler handler);
 
 protected:
-    QueuePair(std::shared_ptr<Device> device, QpType type) noexcept
-        : device_(std::move(device)), type_(type) {}
+    QueuePair(std::shared_ptr<Device> device, const QpConfig& config) noexcept;
 
     std::shared_ptr<Device> device_;
     QpType type_;
+    std::uint8_t special_port_;  ///< the port of an SMI or GSI QP, else 0
+    std::uint8_t port_;          ///< as last set
     Qpn number_{};
     ibv_qp_cap capacity_{};
     ibv_qp_state state_ = IBV_QPS_RESET;  ///< as last set or seen
@@ -140,6 +142,8 @@ private:
     virtual ibv_qp_attr do_query() = 0;
     virtual void do_attach(const Gid& mgid, Lid mlid) = 0;
     virtual void do_detach(const Gid& mgid, Lid mlid) = 0;
+
+    std::mutex control_mutex_;  // receive-only XRC QPs are shared between threads
 };
 
 /// Joins XRC SRQs to the receive-only QPs that may deliver to them. Those QPs have no queues, so

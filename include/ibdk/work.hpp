@@ -21,7 +21,8 @@ class FastRegion;
 inline constexpr std::size_t grh_size = 40;
 
 /// The path to a port. It is a plain value that holds nothing on the adapter, so the data path
-/// may fill one in for each reply. Port::create_ah() makes a checked one from rdma-core's type.
+/// may fill one in for each reply. Port::create_ah() makes a checked one from rdma-core's type;
+/// in an unchecked one, bits beyond a field's width on the wire are ignored.
 struct AddressHandle {
     Lid dlid{};
     std::uint8_t sl = 0;
@@ -67,7 +68,7 @@ enum class Opcode : std::uint8_t {
 };
 
 /// Operands of an atomic on eight aligned bytes. The old value is returned in the request's one
-/// scatter entry; Capabilities::atomics_in_host_order gives the byte order of both.
+/// scatter entry; Capabilities::atomics_in_host_order gives its byte order.
 struct AtomicOperands {
     std::uint64_t compare_add = 0;
     std::uint64_t swap = 0;

@@ -1,0 +1,10 @@
+ibdk_sources += files(
+    'device.cpp',
+    'memory.cpp',
+    'names.cpp',
+    'port.cpp',
+    'qp_attributes.cpp',
+    'qp_transitions.cpp',
+    'queue_pair.cpp',
+    'xrc_domain.cpp',
+)

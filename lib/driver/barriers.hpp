@@ -1,0 +1,40 @@
+// The orderings between a driver's accesses and its device's, each named for its purpose.
+#pragma once
+
+#include <rte_atomic.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ibdk::driver {
+
+/// Publishes a dword to the device: earlier accesses to memory, such as building a WQE or reading
+/// a CQE, come before it.
+inline void publish_be32(std::byte* at, std::uint32_t value) noexcept {
+    rte_io_rmb();
+    rte_io_wmb();
+    __atomic_store_n(reinterpret_cast<std::uint32_t*>(at), __builtin_bswap32(value),
+                     __ATOMIC_RELEASE);
+}
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+
+/// Reads the byte by which the device hands an entry over: reads of the rest come after it.
+inline std::uint8_t read_ownership(const std::byte* at) noexcept {
+    const std::uint8_t value =
+        __atomic_load_n(reinterpret_cast<const std::uint8_t*>(at), __ATOMIC_ACQUIRE);
+    rte_io_rmb();
+    return value;
+}
+
+/// Orders stores to memory before a store to an uncached register.
+inline void before_doorbell() noexcept {
+    rte_io_wmb();
+}
+
+/// Before stores to a write-combining mapping, keeps earlier stores ahead of them. After them,
+/// sends them on their way before any later ones.
+inline void write_combining_fence() noexcept {
+    rte_wmb();
+}
+
+}  // namespace ibdk::driver

@@ -1,0 +1,99 @@
+#include "lib/driver/sma_query.hpp"
+
+#include "lib/base/fail.hpp"
+#include "lib/wire/mad.hpp"
+
+namespace ibdk::driver {
+namespace {
+
+using wire::MadHeader;
+using wire::PortInfo;
+using wire::Smp;
+
+template <class Attribute>
+Attribute get(Port& port, std::uint16_t attr_id, std::uint32_t attr_mod) {
+    Smp request;
+    request[Smp::header]
+        .set(MadHeader::base_version, UMAD_BASE_VERSION)
+        .set(MadHeader::mgmt_class, UMAD_CLASS_SUBN_LID_ROUTED)
+        .set(MadHeader::class_version, 1)
+        .set(MadHeader::method, UMAD_METHOD_GET)
+        .set(MadHeader::attr_id, attr_id)
+        .set(MadHeader::attr_mod, attr_mod);
+    Smp reply;
+    const MadVerdict verdict = port.process_mad(request.bytes(), reply.bytes());
+    const std::uint16_t status = reply[Smp::header].get(MadHeader::status);
+    if (verdict != MadVerdict::replied || status != 0)
+        fail(std::errc::io_error, "port {}: its SMA refused attribute {:#x} (status {:#x})",
+             port.number(), attr_id, status);
+    return Attribute::at(reply[Smp::data].data());
+}
+
+/// In ibv_port_attr's code, where FDR is 16 and the later speeds follow in LinkSpeedExt's order.
+std::uint8_t active_speed(const PortInfo& info) {
+    const bool has_extended =
+        (info.get(PortInfo::capability_mask) & wire::port_capability::extended_speeds) != 0;
+    const std::uint8_t extended = has_extended ? info.get(PortInfo::link_speed_ext_active) : 0;
+    return extended != 0 ? extended << 4 : info.get(PortInfo::link_speed_active);
+}
+
+ibv_port_attr to_port_attr(const PortInfo& info) {
+    return {
+        .state = static_cast<ibv_port_state>(info.get(PortInfo::port_state)),
+        .max_mtu = static_cast<ibv_mtu>(info.get(PortInfo::mtu_cap)),
+        .active_mtu = static_cast<ibv_mtu>(info.get(PortInfo::neighbor_mtu)),
+        .gid_tbl_len = info.get(PortInfo::guid_cap),
+        .port_cap_flags = info.get(PortInfo::capability_mask),
+        .bad_pkey_cntr = info.get(PortInfo::p_key_violations),
+        .qkey_viol_cntr = info.get(PortInfo::q_key_violations),
+        .lid = raw(info.get(PortInfo::lid)),
+        .sm_lid = raw(info.get(PortInfo::master_sm_lid)),
+        .lmc = info.get(PortInfo::lmc),
+        .max_vl_num = info.get(PortInfo::vl_cap),
+        .sm_sl = info.get(PortInfo::master_sm_sl),
+        .subnet_timeout = info.get(PortInfo::subnet_timeout),
+        .init_type_reply = info.get(PortInfo::init_type_reply),
+        .active_width = info.get(PortInfo::link_width_active),
+        .active_speed = active_speed(info),
+        .phys_state = raw(info.get(PortInfo::physical_state)),
+        .link_layer = IBV_LINK_LAYER_INFINIBAND,
+        .port_cap_flags2 = info.get(PortInfo::capability_mask2),
+    };
+}
+
+/// Reads a table of `size` entries block by block.
+template <class Block>
+auto get_table(Port& port, std::uint16_t attr_id, std::size_t size) {
+    std::vector<decltype(Block().entry(0))> table;
+    for (std::uint32_t number = 0; table.size() < size; ++number) {
+        const auto block = get<Block>(port, attr_id, number);
+        for (std::size_t i = 0; i < Block::entries && table.size() < size; ++i)
+            table.push_back(block.entry(i));
+    }
+    return table;
+}
+
+}  // namespace
+
+wire::NodeInfo query_node_info(Port& port) {
+    return get<wire::NodeInfo>(port, UMAD_SM_ATTR_NODE_INFO, 0);
+}
+
+PortState query_port_state(Port& port, std::size_t pkey_table_size) {
+    const auto info = get<PortInfo>(port, UMAD_SM_ATTR_PORT_INFO, port.number());
+    PortState state{
+        .attr = to_port_attr(info),
+        .pkeys =
+            PkeyTable(get_table<wire::PkeyBlock>(port, UMAD_SM_ATTR_PKEY_TABLE, pkey_table_size)),
+    };
+    state.attr.pkey_tbl_len = static_cast<std::uint16_t>(pkey_table_size);
+    for (const Guid guid :
+         get_table<wire::GuidBlock>(port, UMAD_SM_ATTR_GUID_INFO, info.get(PortInfo::guid_cap))) {
+        std::byte* gid = std::as_writable_bytes(std::span(state.gids.emplace_back())).data();
+        wire::store_be64(gid, info.get(PortInfo::gid_prefix));
+        wire::store_be64(gid + 8, raw(guid));
+    }
+    return state;
+}
+
+}  // namespace ibdk::driver

@@ -1,0 +1,135 @@
+// What every driver's Device shares: the checks on configurations, and the delivery of events.
+#include <ibdk/device.hpp>
+
+#include "lib/base/fail.hpp"
+
+namespace ibdk {
+namespace {
+
+void require(const DeviceInfo& info, bool capability, std::string_view what) {
+    if (!capability)
+        fail(std::errc::not_supported, "{} ({}) does not support {}", info.name, info.product,
+             what);
+}
+
+void check_limit(std::string_view what, std::uint32_t value, std::uint32_t limit) {
+    if (value > limit)
+        reject("{} {} is above the adapter's limit of {}", what, value, limit);
+}
+
+void check_qp_features(const DeviceInfo& info, const QpConfig& config) {
+    const Capabilities& can = info.capabilities;
+    require(info, config.type != QpType::rc || can.rc, "RC");
+    require(info, config.type != QpType::uc || can.uc, "UC");
+    require(info, config.type != QpType::xrc_send || can.xrc, "XRC");
+    require(info, config.type != QpType::smi || can.smi, "QP 0 on this function");
+    if ((config.source_qpn_1 || config.block_multicast_loopback) && config.type != QpType::ud)
+        reject("create QP: source_qpn_1 and block_multicast_loopback are for UD QPs");
+    require(info, !config.source_qpn_1 || can.source_qpn_1, "sending as QP 1 from a UD QP");
+    require(info, !config.block_multicast_loopback || can.block_multicast_loopback,
+            "blocking multicast loopback");
+    require(info, !config.scatter_to_cqe || can.scatter_to_cqe, "scatter to CQE");
+    require(info, !config.wqe_signatures || can.wqe_signatures, "WQE signatures");
+}
+
+}  // namespace
+
+Port& Device::port(unsigned number) {
+    if (number == 0 || number > info_.port_count)
+        reject("{} has no port {}: its ports are 1 to {}", info_.name, number, info_.port_count);
+    return do_port(static_cast<std::uint8_t>(number));
+}
+
+std::shared_ptr<CompletionQueue> Device::create_cq(std::uint32_t min_entries) {
+    if (min_entries == 0)
+        reject("create CQ: it needs at least one entry");
+    check_limit("create CQ: size", min_entries, info_.limits.max_cqe);
+    return do_create_cq(min_entries);
+}
+
+std::shared_ptr<SharedReceiveQueue> Device::create_srq(const SrqConfig& config) {
+    if (!config.pd)
+        reject("create SRQ: it needs a protection domain");
+    if (config.max_wr == 0)
+        reject("create SRQ: max_wr must be at least 1");
+    if (!config.xrcd != !config.cq)
+        reject("create SRQ: an XRC SRQ needs both a domain and a CQ, and a plain one neither");
+    check_limit("create SRQ: max_wr", config.max_wr, info_.limits.max_srq_wr);
+    check_limit("create SRQ: max_sge", config.max_sge, info_.limits.max_srq_sge);
+    return do_create_srq(config);
+}
+
+std::shared_ptr<QueuePair> Device::create_qp(const QpConfig& config) {
+    if (config.type == QpType::xrc_receive)
+        reject("create QP: receive-only XRC QPs come from XrcDomain::create_receive_qp()");
+    if (config.type > QpType::gsi)
+        reject("create QP: {} is not a QP type", raw(config.type));
+    check_qp_features(info_, config);
+    if (!config.pd || !config.send_cq)
+        reject("create QP: it needs a protection domain and a send CQ");
+    if (config.type == QpType::xrc_send) {
+        if (config.srq || config.cap.max_recv_wr != 0)
+            reject("create QP: an XRC send QP cannot receive");
+    } else if (!config.recv_cq) {
+        reject("create QP: it needs a receive CQ");
+    }
+    if (config.type == QpType::smi || config.type == QpType::gsi)
+        port(config.port);
+
+    const Limits& limits = info_.limits;
+    check_limit("create QP: max_send_wr", config.cap.max_send_wr, limits.max_qp_wr);
+    check_limit("create QP: max_send_sge", config.cap.max_send_sge, limits.max_sge);
+    check_limit("create QP: max_inline_data", config.cap.max_inline_data, limits.max_inline_data);
+    if (!config.srq) {
+        check_limit("create QP: max_recv_wr", config.cap.max_recv_wr, limits.max_qp_wr);
+        check_limit("create QP: max_recv_sge", config.cap.max_recv_sge, limits.max_sge);
+    }
+    return do_create_qp(config);
+}
+
+std::shared_ptr<XrcDomain> Device::create_xrcd() {
+    require(info_, info_.capabilities.xrc, "XRC");
+    return do_create_xrcd();
+}
+
+std::size_t Device::poll_events() {
+    const std::vector<Event> events = do_poll_events();
+    if (events.empty())
+        return 0;
+
+    // A copy, so that a handler may subscribe, or drop a subscription, without the lock held.
+    std::vector<std::weak_ptr<EventHandler>> subscribers;
+    {
+        const std::lock_guard lock(subscribers_mutex_);
+        subscribers = subscribers_;
+    }
+    // An event is delivered only once, so one handler's failure must not cost the others theirs.
+    std::exception_ptr first_failure;
+    for (const Event& event : events) {
+        for (const auto& subscriber : subscribers) {
+            try {
+                if (const Subscription handler = subscriber.lock())
+                    (*handler)(event);
+            } catch (...) {
+                if (!first_failure)
+                    first_failure = std::current_exception();
+            }
+        }
+    }
+    if (first_failure)
+        std::rethrow_exception(first_failure);
+    return events.size();
+}
+
+Subscription Device::subscribe(EventHandler handler) {
+    if (!handler)
+        reject("subscribe: the handler is empty");
+    auto subscription = std::make_shared<EventHandler>(std::move(handler));
+    const std::lock_guard lock(subscribers_mutex_);
+    if (subscribers_.size() == subscribers_.capacity())
+        std::erase_if(subscribers_, [](const auto& subscriber) { return subscriber.expired(); });
+    subscribers_.push_back(subscription);
+    return subscription;
+}
+
+}  // namespace ibdk

@@ -1,0 +1,25 @@
+#include <ibdk/memory.hpp>
+
+#include "lib/base/fail.hpp"
+#include "lib/qp/access.hpp"
+
+namespace ibdk {
+
+std::shared_ptr<MemoryRegion> ProtectionDomain::register_memory(std::span<std::byte> memory,
+                                                                unsigned access) {
+    if (memory.empty() || memory.data() == nullptr)
+        reject("register memory: the range is empty");
+    if ((access & ~all_access) != 0)
+        reject("register memory: access flags {:#x} are not supported", access & ~all_access);
+    if (!is_valid_region_access(access))
+        reject("register memory: remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too");
+    return do_register_memory(memory, access);
+}
+
+std::shared_ptr<FastRegion> ProtectionDomain::create_fast_region(std::size_t max_pages) {
+    if (max_pages == 0)
+        reject("create fast region: it needs room for at least one page");
+    return do_create_fast_region(max_pages);
+}
+
+}  // namespace ibdk

@@ -1,0 +1,74 @@
+#include <ibdk/port.hpp>
+
+#include "lib/base/fail.hpp"
+#include "lib/wire/layout.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace ibdk {
+
+PkeyTable::PkeyTable(std::vector<Pkey> entries)
+    : entries_(std::move(entries)), slots_(std::bit_ceil(4 * entries_.size() + 1)) {
+    for (std::size_t index = 0; index < entries_.size(); ++index) {
+        const Pkey pkey = entries_[index];
+        if (!pkey.valid())
+            continue;
+        std::size_t at = home(pkey);
+        while (slots_[at].partition != 0 && slots_[at].partition != pkey.partition())
+            at = (at + 1) & (slots_.size() - 1);
+        Slot& slot = slots_[at];
+        if (slot.partition == 0 || (pkey.full_member() && !entries_[slot.index].full_member()))
+            slot = {pkey.partition(), static_cast<std::uint16_t>(index)};
+    }
+}
+
+Guid PortState::guid() const noexcept {
+    if (gids.empty())
+        return {};
+    return Guid{wire::load_be64(std::as_bytes(std::span(gids.front())).data() + 8)};
+}
+
+std::shared_ptr<const PortState> Port::refresh() {
+    // Without the lock, the older of two threads' answers could be stored last.
+    const std::lock_guard lock(refresh_mutex_);
+    auto fresh = std::make_shared<const PortState>(do_query());
+    state_.store(fresh);
+    epoch_.fetch_add(1, std::memory_order_release);
+    return fresh;
+}
+
+AddressHandle Port::create_ah(const ibv_ah_attr& attr) const {
+    if (attr.dlid == 0)
+        reject("address: LID 0 is reserved");
+    if (attr.sl > 15)
+        reject("address: service level {} is above 15", attr.sl);
+    if (attr.src_path_bits > 127)
+        reject("address: source path bits {} are above 127", attr.src_path_bits);
+    if (attr.static_rate == 1 || attr.static_rate > IBV_RATE_1200_GBPS)
+        reject("address: static rate {} is not an ibv_rate", attr.static_rate);
+    AddressHandle ah{.dlid = Lid{attr.dlid},
+                     .sl = attr.sl,
+                     .src_path_bits = attr.src_path_bits,
+                     .static_rate = attr.static_rate};
+    if (attr.is_global == 0) {
+        if (is_multicast(ah.dlid))
+            reject("address: multicast LID {:#x} needs a GRH with the group's GID", attr.dlid);
+        return ah;
+    }
+
+    if (const std::size_t gids = state()->gids.size(); attr.grh.sgid_index >= gids)
+        reject("address: GID index {} is past port {}'s table of {}", attr.grh.sgid_index, number_,
+               gids);
+    if (attr.grh.flow_label > 0xf'ffff)
+        reject("address: flow label {:#x} is wider than 20 bits", attr.grh.flow_label);
+    ah.is_global = true;
+    ah.sgid_index = attr.grh.sgid_index;
+    ah.hop_limit = attr.grh.hop_limit;
+    ah.traffic_class = attr.grh.traffic_class;
+    ah.flow_label = attr.grh.flow_label;
+    std::ranges::copy(attr.grh.dgid.raw, ah.dgid.begin());
+    return ah;
+}
+
+}  // namespace ibdk
