@@ -54,7 +54,7 @@ struct Send {
 enum class SendRefusal : std::uint8_t {
     none,
     busy,           ///< no room now: poll, and offer it again
-    malformed,      ///< no address, shorter than its headers, or too long
+    malformed,      ///< shorter than its headers, too long, or without a proper address
     duplicate_tid,  ///< the agent has the same transaction or transfer under way
     bad_route,      ///< a directed route that cannot start at this port
     no_smi,         ///< an SMP, and the adapter does not let the host own QP 0
@@ -169,7 +169,7 @@ struct QpInfo {
 
 enum class Direction : std::uint8_t { in, out };
 
-/// Sees each MAD as it arrives or is handed to the adapter, RMPP segments and local SMPs too.
+/// Sees each MAD as it arrives or is queued to leave, RMPP segments and local SMPs too.
 /// It must not throw, or use the Service or its agents.
 using Snooper = std::function<void(Direction, std::span<const std::byte> mad, const Address& peer)>;
 

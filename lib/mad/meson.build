@@ -1,0 +1,15 @@
+ibdk_sources += files(
+    'agent_table.cpp',
+    'channel.cpp',
+    'directed_route.cpp',
+    'dispatcher.cpp',
+    'mailroom.cpp',
+    'names.cpp',
+    'port_context.cpp',
+    'qp_set.cpp',
+    'receive_pool.cpp',
+    'requester.cpp',
+    'rmpp_receiver.cpp',
+    'rmpp_sender.cpp',
+    'service.cpp',
+)

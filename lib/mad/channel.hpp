@@ -1,0 +1,106 @@
+// QP 0 or QP 1 as the layers above see it: one ordered stream of MADs out, and one in, however
+// many QPs carry them.
+#pragma once
+
+#include "lib/mad/qp_set.hpp"
+
+namespace ibdk::mad {
+
+/// MADs that are polled, or handed to a handler, at a time.
+inline constexpr std::size_t burst_size = 64;
+
+struct Arrival {
+    std::span<std::byte, mad_size> mad;
+    const WorkCompletion* completion = nullptr;  ///< null for a local SMP
+    std::span<const std::byte> grh{};
+};
+
+/// Sends wait in a ring, in posting order, from commit() until pop(). In between each is routed to
+/// the lane of its P_Key, and routed anew if the table changes or its QP flushes it.
+class Channel {
+public:
+    Channel(PortContext& context, QpType type);
+    /// Gives the last sends a moment to leave.
+    ~Channel();
+    Channel(const Channel&) = delete;
+    Channel& operator=(const Channel&) = delete;
+
+    bool is_smi() const noexcept { return smi_; }
+    std::size_t size() const noexcept { return tail_ - head_; }
+    bool full() const noexcept { return size() == ring_.size(); }
+    /// Agents stop short of full(), which leaves room for replies, retries and acknowledgements.
+    bool crowded() const noexcept { return size() >= ring_.size() - ring_.size() / 8; }
+
+    /// The next entry of a ring that is not full(), to be filled in and, if wanted, committed.
+    Outgoing& prepare(const Address& to) noexcept {
+        Outgoing& out = at(tail_);
+        out.ticket = {};
+        out.agent = 0;
+        out.to = to;
+        out.report = out.local = false;
+        return out;
+    }
+    void commit(Outgoing& out) noexcept {
+        out.stage = out.local ? Outgoing::Stage::finished : Outgoing::Stage::unrouted;
+        out.outcome = Outcome::sent;
+        ++tail_;
+        context_.show(Direction::out, {out.mad, mad_size}, out.to);
+    }
+
+    void flush() noexcept;
+    /// Polls send completions.
+    void reap() noexcept;
+    /// Returns once the adapter will send nothing more of what it was given.
+    void quiesce() noexcept;
+
+    /// The oldest send if it has finished, or null.
+    Outgoing* finished() noexcept {
+        return size() != 0 && at(head_).stage == Outgoing::Stage::finished ? &at(head_) : nullptr;
+    }
+    void pop() noexcept { ++head_; }
+
+    /// Polls receive completions, whose buffers stay valid until refill().
+    std::size_t receive(std::span<WorkCompletion> out) noexcept { return receives_.poll(out); }
+    /// What a completion brought, with the way back in `peer`; nothing, and counted, if no MAD.
+    std::optional<Arrival> open(const WorkCompletion& completion, Address& peer) noexcept;
+    void refill() noexcept { qps_.refill(); }
+
+    /// The control path's turn, outside any receive burst. Returns whether anything changed.
+    bool care() noexcept {
+        if (!qps_.needs_care()) [[likely]]
+            return false;
+        unroute();
+        return qps_.care();
+    }
+
+    std::size_t posted_receives() const noexcept { return receives_.posted(); }
+    std::vector<QpInfo> describe() const { return qps_.describe(); }
+
+private:
+    Outgoing& at(std::uint64_t position) noexcept { return ring_[position & mask_]; }
+
+    void route(Outgoing& out) noexcept;
+    void unroute() noexcept;
+    void post(Lane& lane) noexcept;
+    void complete(const WorkCompletion& completion) noexcept;
+    bool wait_for_adapter() noexcept;
+    void reverse_grh(const std::byte* grh, AddressHandle& ah) const noexcept;
+
+    PortContext& context_;
+    bool smi_;
+    std::vector<Outgoing> ring_;
+    std::uint64_t mask_;
+    std::uint64_t head_ = 0;
+    std::uint64_t routed_ = 0;  ///< no entry before this one is unrouted
+    std::uint64_t tail_ = 0;
+    std::vector<Lane*> backlogged_;  ///< the lanes that have MADs waiting
+    std::vector<Datagram> datagrams_;
+
+    Buffer memory_;
+    std::shared_ptr<MemoryRegion> region_;
+    std::shared_ptr<CompletionQueue> send_cq_;
+    ReceivePool receives_;
+    QpSet qps_;  // last, so that the QPs go before their buffers
+};
+
+}  // namespace ibdk::mad

@@ -1,0 +1,30 @@
+// What kind of MAD some bytes are.
+#pragma once
+
+#include "lib/wire/mad.hpp"
+#include "lib/wire/rmpp.hpp"
+
+namespace ibdk::mad {
+
+using wire::MadHeader;
+using wire::RmppHeader;
+
+constexpr bool is_subnet_management(std::uint8_t mgmt_class) noexcept {
+    return mgmt_class == UMAD_CLASS_SUBN_LID_ROUTED || mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+}
+
+/// Two responses lack the response bit (Linux's ib_response_mad()).
+inline bool is_response(const MadHeader& header) noexcept {
+    const std::uint8_t method = header.get(MadHeader::method);
+    return (method & UMAD_METHOD_RESP_MASK) != 0 || method == UMAD_METHOD_TRAP_REPRESS ||
+           (header.get(MadHeader::mgmt_class) == UMAD_CLASS_BM &&
+            (header.get(MadHeader::attr_mod) & 1) != 0);
+}
+
+/// Whether the MAD, of at least a common header, takes part in an RMPP transfer.
+inline bool is_rmpp(std::span<const std::byte> mad) noexcept {
+    return wire::rmpp_headers_size(MadHeader::at(mad.data()).get(MadHeader::mgmt_class)) != 0 &&
+           mad.size() >= RmppHeader::size && RmppHeader::at(mad.data()).get(RmppHeader::active);
+}
+
+}  // namespace ibdk::mad

@@ -1,0 +1,243 @@
+#include "lib/mad/dispatcher.hpp"
+
+#include "lib/base/log.hpp"
+#include "lib/mad/directed_route.hpp"
+
+#include <ibdk/error.hpp>
+
+namespace ibdk::mad {
+namespace {
+
+using wire::RmppStatus;
+using wire::RmppType;
+
+/// The classes that every adapter has an agent for. It sees the others only if no agent of the
+/// host wants them, which keeps the driver off their path.
+bool adapter_comes_first(std::uint8_t mgmt_class) noexcept {
+    return is_subnet_management(mgmt_class) || mgmt_class == UMAD_CLASS_PERF_MGMT ||
+           mgmt_class == UMAD_CLASS_CONG_MGMT;
+}
+
+bool sets(const MadHeader& header, std::uint16_t attribute) noexcept {
+    return is_subnet_management(header.get(MadHeader::mgmt_class)) &&
+           header.get(MadHeader::method) == UMAD_METHOD_SET &&
+           header.get(MadHeader::attr_id) == attribute;
+}
+
+}  // namespace
+
+std::size_t Dispatcher::receive(Channel& channel) noexcept {
+    std::array<WorkCompletion, burst_size> completions;
+    const std::size_t count = channel.receive(completions);
+    if (count == 0)
+        return 0;
+    for (const WorkCompletion& completion : std::span(completions).first(count)) {
+        Address peer;
+        const std::optional<Arrival> arrival = channel.open(completion, peer);
+        if (!arrival) [[unlikely]]
+            continue;
+        context_.show(Direction::in, arrival->mad, peer);
+        if (admit(channel, *arrival)) [[likely]]
+            dispatch(channel, *arrival, peer);
+        else
+            ++context_.counters.malformed;
+    }
+    mailroom_.deliver();
+    channel.refill();
+    return count;
+}
+
+void Dispatcher::receive_local(Channel& smi, const Outgoing& out) noexcept {
+    const Arrival arrival{std::span<std::byte, mad_size>(out.mad, mad_size)};
+    const Address peer{.ah = {.dlid = permissive_lid}, .qpn = smi_qpn, .qkey = 0};
+    context_.show(Direction::in, arrival.mad, peer);
+    dispatch(smi, arrival, peer);
+}
+
+inline bool Dispatcher::admit(const Channel& channel, const Arrival& arrival) const noexcept {
+    const MadHeader& header = MadHeader::at(arrival.mad.data());
+    const std::uint8_t mgmt_class = header.get(MadHeader::mgmt_class);
+    return header.get(MadHeader::base_version) == UMAD_BASE_VERSION &&
+           is_subnet_management(mgmt_class) == channel.is_smi() &&
+           (mgmt_class != UMAD_CLASS_SUBN_DIRECTED_ROUTE ||
+            route_arrival(wire::Smp::at(arrival.mad.data()), context_.port.number()));
+}
+
+inline void Dispatcher::dispatch(Channel& channel, const Arrival& arrival,
+                                 const Address& peer) noexcept {
+    if (is_rmpp(arrival.mad) && take_segment(arrival, peer)) [[unlikely]]
+        return;
+    const MadHeader& header = MadHeader::at(arrival.mad.data());
+    if (!is_response(header))
+        return take_request(channel, arrival, peer);
+    // The trap that it represses may be the adapter's own.
+    if (header.get(MadHeader::method) == UMAD_METHOD_TRAP_REPRESS &&
+        requester_.counterpart(header, peer) == nullptr && offer_to_adapter(channel, arrival, peer))
+        return;
+    take_response(arrival, peer);
+}
+
+inline void Dispatcher::post(AgentState& agent, const Arrival& arrival,
+                             const Message& message) noexcept {
+    if (arrival.completion != nullptr) [[likely]]
+        mailroom_.post(agent, message);
+    else
+        mailroom_.post_copy(agent, message);
+}
+
+inline void Dispatcher::take_request(Channel& channel, const Arrival& arrival,
+                                     const Address& peer) noexcept {
+    MadHeader& header = MadHeader::at(arrival.mad.data());
+    AgentState* const agent = agents_.claimant(arrival.mad.data());
+    if ((agent == nullptr || adapter_comes_first(header.get(MadHeader::mgmt_class))) &&
+        offer_to_adapter(channel, arrival, peer))
+        return;
+    if (agent != nullptr) [[likely]]
+        return post(*agent, arrival, {arrival.mad, 0, peer, Outcome::received});
+
+    ++context_.counters.unclaimed;
+    const std::uint8_t method = header.get(MadHeader::method);
+    if (method == UMAD_METHOD_GET || method == UMAD_METHOD_SET) {
+        header.set(MadHeader::method, UMAD_METHOD_GET_RESP)
+            .set(MadHeader::status, UMAD_STATUS_ATTR_NOT_SUPPORTED);
+        reply(channel, arrival, peer, arrival.mad);
+    }
+}
+
+inline void Dispatcher::take_response(const Arrival& arrival, const Address& peer) noexcept {
+    const MadHeader& header = MadHeader::at(arrival.mad.data());
+    if (Transaction* const transaction = requester_.counterpart(header, peer)) [[likely]] {
+        AgentState& agent = *transaction->agent;
+        if (agent.config.follow_redirects &&
+            (header.get(MadHeader::status) & UMAD_STATUS_REDIRECT) != 0 &&
+            requester_.redirect(*transaction, arrival.mad.data()))
+            return;
+        return post(agent, arrival,
+                    {arrival.mad, requester_.answer(*transaction), peer, Outcome::answered});
+    }
+    // An agent that does RMPP itself needs the segments after the first.
+    AgentState* const agent = agents_.find(header.get(MadHeader::tid) >> 32);
+    if (agent != nullptr && is_rmpp(arrival.mad))
+        post(*agent, arrival, {arrival.mad, 0, peer, Outcome::received});
+    else
+        ++context_.counters.unmatched;
+}
+
+/// False if the MAD is for no agent that leaves RMPP to the service.
+bool Dispatcher::take_segment(const Arrival& arrival, const Address& peer) noexcept {
+    const std::byte* const mad = arrival.mad.data();
+    const MadHeader& header = MadHeader::at(mad);
+    const RmppHeader& rmpp = RmppHeader::at(mad);
+    const RmppType type = rmpp.get(RmppHeader::type);
+    const bool response = is_response(header);
+    // A request's DATA starts something new, even if this port is still sending a response to it.
+    Transaction* const transaction =
+        response || type != RmppType::data ? requester_.counterpart(header, peer) : nullptr;
+    AgentState* const agent = transaction != nullptr ? transaction->agent
+                              : response ? agents_.find(header.get(MadHeader::tid) >> 32)
+                                         : agents_.claimant(mad);
+    if (agent == nullptr || !agent->config.rmpp)
+        return false;
+
+    const bool known_version = rmpp.get(RmppHeader::version) == UMAD_RMPP_VERSION;
+    if (known_version && type == RmppType::data) {
+        take_data(*agent, transaction, arrival, peer);
+    } else if (known_version && type == RmppType::ack) {
+        if (transaction != nullptr && transaction->rmpp)
+            requester_.acknowledge(*transaction, mad);
+    } else {
+        // Never in answer to a STOP or an ABORT, or two ports could go on for ever.
+        const bool final = type == RmppType::stop || type == RmppType::abort;
+        if (!final)
+            send_control(
+                gsi_, mad, peer,
+                {.type = RmppType::abort,
+                 .status = known_version ? RmppStatus::bad_type : RmppStatus::unsupported_version});
+        if (rmpp_.abandon(mad, peer) || transaction != nullptr || !final)
+            ++context_.counters.rmpp_aborts;
+        if (transaction != nullptr)
+            requester_.end(*transaction, Outcome::aborted);
+    }
+    return true;
+}
+
+void Dispatcher::take_data(AgentState& agent, Transaction* transaction, const Arrival& arrival,
+                           const Address& peer) noexcept {
+    using Interest = RmppReceiver::Interest;
+    const Interest interest = transaction != nullptr                           ? Interest::response
+                              : is_response(MadHeader::at(arrival.mad.data())) ? Interest::none
+                                                                               : Interest::request;
+    RmppReceiver::Result result = rmpp_.take(arrival.mad, peer, interest);
+    if (!result.message.empty()) {
+        Message message{.peer = peer};
+        if (transaction != nullptr) {
+            message.cookie = requester_.answer(*transaction);
+            message.outcome = Outcome::answered;
+        }
+        mailroom_.post_whole(agent, message, std::move(result.message));
+    } else if (transaction != nullptr && result.refused) {
+        requester_.end(*transaction, Outcome::aborted);
+    } else if (transaction != nullptr && result.advanced) {
+        requester_.extend(*transaction);
+    }
+}
+
+/// False if the adapter leaves the MAD to the host.
+bool Dispatcher::offer_to_adapter(Channel& channel, const Arrival& arrival,
+                                  const Address& peer) noexcept {
+    const MadHeader& header = MadHeader::at(arrival.mad.data());
+    // The adapter looks a QP's key up as it sends. What it holds must leave before the table
+    // changes, or it would leave on whichever partition takes the index.
+    const bool sets_pkeys = sets(header, UMAD_SM_ATTR_PKEY_TABLE);
+    if (sets_pkeys)
+        gsi_.quiesce();
+
+    alignas(umad_hdr) std::array<std::byte, mad_size> answer{};
+    try {
+        const MadVerdict verdict =
+            context_.port.process_mad(arrival.mad, answer, arrival.completion, arrival.grh);
+        if (verdict == MadVerdict::declined)
+            return false;
+        ++context_.counters.adapter_handled;
+        if (verdict == MadVerdict::replied)
+            reply(channel, arrival, peer, answer);
+        // Events come too late for the next send, and a move to Armed raises none.
+        if (sets_pkeys || sets(header, UMAD_SM_ATTR_PORT_INFO) ||
+            sets(header, UMAD_SM_ATTR_GUID_INFO)) {
+            context_.port.refresh();
+            context_.follow_port();
+        }
+    } catch (const Error& error) {
+        // Not a warning: any peer can cause it, with a wrong M_Key.
+        ++context_.counters.adapter_errors;
+        log(LogLevel::debug, "{}: {}", context_.device->info().name, error.what());
+    }
+    return true;
+}
+
+void Dispatcher::reply(Channel& channel, const Arrival& request, const Address& peer,
+                       std::span<std::byte, mad_size> mad) noexcept {
+    const MadHeader& header = MadHeader::at(mad.data());
+    wire::Smp& smp = wire::Smp::at(mad.data());
+    const bool directed = header.get(MadHeader::mgmt_class) == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+    if (directed)
+        smp.set(wire::Smp::returning, true);
+    if (request.completion == nullptr) {
+        context_.show(Direction::in, mad, peer);
+        return take_response({mad}, peer);
+    }
+
+    const Route route = directed ? route_departure(smp, context_.port.number()) : Route::wire;
+    if (route == Route::invalid) {
+        ++context_.counters.malformed;
+    } else if (channel.full()) {
+        ++context_.counters.overflows;
+    } else {
+        Outgoing& out = channel.prepare(peer);
+        std::memcpy(out.mad, mad.data(), mad_size);
+        out.local = route == Route::local;
+        channel.commit(out);
+    }
+}
+
+}  // namespace ibdk::mad

@@ -1,0 +1,47 @@
+// Decides who gets a MAD that has arrived: the adapter, a transaction, an agent or nobody.
+#pragma once
+
+#include "lib/mad/requester.hpp"
+#include "lib/mad/rmpp_receiver.hpp"
+
+namespace ibdk::mad {
+
+class Dispatcher {
+public:
+    Dispatcher(PortContext& context, Channel& gsi, AgentTable& agents, Requester& requester,
+               Mailroom& mailroom) noexcept
+        : context_(context),
+          gsi_(gsi),
+          agents_(agents),
+          requester_(requester),
+          mailroom_(mailroom),
+          rmpp_(context, gsi) {}
+
+    /// Takes and delivers one burst of arrivals, and returns its size.
+    std::size_t receive(Channel& channel) noexcept;
+    /// Takes an SMP that this port sent to itself. Posts one message at most.
+    void receive_local(Channel& smi, const Outgoing& out) noexcept;
+    void expire(Clock::Duration now) noexcept { rmpp_.expire(now); }
+
+private:
+    bool admit(const Channel& channel, const Arrival& arrival) const noexcept;
+    void dispatch(Channel& channel, const Arrival& arrival, const Address& peer) noexcept;
+    void take_request(Channel& channel, const Arrival& arrival, const Address& peer) noexcept;
+    void take_response(const Arrival& arrival, const Address& peer) noexcept;
+    bool take_segment(const Arrival& arrival, const Address& peer) noexcept;
+    void take_data(AgentState& agent, Transaction* transaction, const Arrival& arrival,
+                   const Address& peer) noexcept;
+    bool offer_to_adapter(Channel& channel, const Arrival& arrival, const Address& peer) noexcept;
+    void reply(Channel& channel, const Arrival& request, const Address& peer,
+               std::span<std::byte, mad_size> mad) noexcept;
+    void post(AgentState& agent, const Arrival& arrival, const Message& message) noexcept;
+
+    PortContext& context_;
+    Channel& gsi_;
+    AgentTable& agents_;
+    Requester& requester_;
+    Mailroom& mailroom_;
+    RmppReceiver rmpp_;
+};
+
+}  // namespace ibdk::mad

@@ -1,0 +1,98 @@
+// A management QP, and the MADs on their way through it.
+#pragma once
+
+#include <ibdk/mad.hpp>
+
+#include <atomic>
+
+namespace ibdk::mad {
+
+struct Lane;
+struct Transaction;
+
+/// Names a transaction, which may have ended since.
+struct Ticket {
+    Transaction* transaction = nullptr;
+    std::uint32_t serial = 0;
+};
+
+/// A MAD in a channel's send ring.
+struct Outgoing {
+    enum class Stage : std::uint8_t { unrouted, waiting, posted, finished };
+
+    void finish(Outcome how) noexcept {
+        stage = Stage::finished;
+        outcome = how;
+    }
+
+    std::byte* mad = nullptr;  ///< mad_size bytes of registered memory
+    Lane* lane = nullptr;      ///< while waiting or posted
+    Outgoing* next = nullptr;  ///< in that lane
+    Ticket ticket;
+    std::uint64_t cookie = 0;
+    std::uint32_t agent = 0;  ///< who hears of its end, if it is part of no transaction
+    Address to;
+    Stage stage = Stage::finished;
+    Outcome outcome = Outcome::sent;
+    bool report = false;  ///< even a success
+    bool local = false;   ///< an SMP for this very port, which never reaches a QP
+};
+
+class OutgoingQueue {
+public:
+    bool empty() const noexcept { return size_ == 0; }
+    std::uint32_t size() const noexcept { return size_; }
+    Outgoing* front() const noexcept { return front_; }
+
+    void push(Outgoing& item) noexcept {
+        (size_++ == 0 ? front_ : back_->next) = &item;
+        back_ = &item;
+    }
+
+    Outgoing& pop() noexcept {
+        Outgoing& item = *front_;
+        front_ = item.next;
+        --size_;
+        return item;
+    }
+
+private:
+    Outgoing* front_ = nullptr;
+    Outgoing* back_ = nullptr;
+    std::uint32_t size_ = 0;
+};
+
+struct Lane {
+    enum class State : std::uint8_t {
+        ready,
+        faulted,   ///< a completion failed: once the rest are in, the QP's state is looked at
+        draining,  ///< moved to Error, and giving back its sends and receive buffers
+        drained,   ///< its last completions are written, and are being polled
+        broken,    ///< the adapter would not restart it; tried again at `deadline`
+    };
+
+    /// Set by whichever thread polls the device's events.
+    struct Signals {
+        std::atomic<bool> fatal{false};
+        std::atomic<bool> last_wqe{false};
+    };
+
+    std::shared_ptr<QueuePair> qp;
+    OutgoingQueue waiting;
+    OutgoingQueue posted;
+    std::uint32_t depth = 0;
+    State state = State::ready;
+    bool listed = false;    ///< among the channel's lanes that have MADs waiting
+    bool retiring = false;  ///< to be destroyed, not restarted
+    std::uint16_t pkey_index = 0;
+    Pkey pkey;  ///< UD QPs: what the table held at pkey_index when the QP was made
+    std::uint64_t sent = 0;
+    std::uint64_t received = 0;
+
+    Clock::Duration deadline{};
+    std::uint64_t receives_settle_at = 0;  ///< a value of ReceivePool::progress()
+    std::shared_ptr<Signals> signals;
+    Subscription subscription;
+};
+
+}  // namespace ibdk::mad

@@ -1,0 +1,51 @@
+// Collects messages, and calls handlers at points where they may do as they please.
+#pragma once
+
+#include "lib/mad/agent_table.hpp"
+#include "lib/mad/channel.hpp"
+
+namespace ibdk::mad {
+
+class Mailroom {
+public:
+    explicit Mailroom(Counters& counters) noexcept : counters_(counters) {}
+
+    /// Whether to deliver() before the next step, which may post two messages.
+    bool full() const noexcept { return count_ >= burst_size; }
+
+    /// The bytes of `message` stay valid until deliver().
+    void post(AgentState& agent, const Message& message) noexcept {
+        addressees_[count_] = &agent;
+        messages_[count_++] = message;
+    }
+    /// For one MAD whose buffer is about to be reused.
+    void post_copy(AgentState& agent, Message message) noexcept;
+    /// For an RMPP message.
+    void post_whole(AgentState& agent, Message message, std::vector<std::byte> bytes) noexcept;
+
+    void deliver() noexcept;
+    /// Offers what handlers left earlier, and returns how much they took.
+    std::size_t offer_backlogs() noexcept;
+
+    /// Takes a destroyed agent, whose handler may still be running.
+    void bury(std::unique_ptr<AgentState> agent) noexcept;
+
+private:
+    static constexpr std::size_t capacity = burst_size + 1;
+
+    void keep(AgentState& agent, const Message& message) noexcept;
+    std::size_t offer_backlog(AgentState& agent) noexcept;
+    void tidy() noexcept;
+
+    Counters& counters_;
+    std::size_t count_ = 0;
+    std::array<AgentState*, capacity> addressees_{};
+    std::array<Message, capacity> messages_;
+    alignas(64) std::array<std::array<std::byte, mad_size>, capacity> copies_{};
+    std::vector<std::vector<std::byte>> whole_;
+    std::vector<AgentState*> backlogged_;
+    std::vector<std::unique_ptr<AgentState>> buried_;
+    bool delivering_ = false;
+};
+
+}  // namespace ibdk::mad

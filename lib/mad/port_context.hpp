@@ -1,0 +1,70 @@
+// What all the parts of a Service share.
+#pragma once
+
+#include <ibdk/mad.hpp>
+
+#include <utility>
+
+namespace ibdk::mad {
+
+class PortContext {
+public:
+    PortContext(std::shared_ptr<Device> owner, unsigned number, const ServiceConfig& limits);
+
+    const PortState& state() const noexcept { return *state_; }
+    /// The port's epoch when state() was taken.
+    std::uint32_t epoch() const noexcept { return epoch_; }
+    /// Takes the port's latest state, which ends the life of the one before.
+    void follow_port() noexcept {
+        if (port.epoch() != epoch_) [[unlikely]]
+            take_state();
+    }
+
+    /// Fills in whichever of the key and its index the sender left open. Where the port has no
+    /// such key, the address will fail to locate().
+    void resolve(Address& address) const noexcept {
+        const PkeyTable& table = state_->pkeys;
+        if (address.pkey.valid()) {
+            const std::optional<std::uint16_t> index = table.find(address.pkey);
+            address.pkey_index = index.value_or(no_index);
+            if (!index)
+                return;
+        }
+        address.pkey = table.at(address.pkey_index);
+    }
+
+    /// Brings the index of a resolved address up to date. False if its partition is gone.
+    bool locate(Address& address) const noexcept {
+        if (!address.pkey.valid())
+            return false;
+        if (state_->pkeys.at(address.pkey_index) != address.pkey) [[unlikely]]
+            resolve(address);
+        return address.pkey_index != no_index;
+    }
+
+    std::shared_ptr<Snooper> add_snooper(Snooper snooper);
+    void show(Direction direction, std::span<const std::byte> mad, const Address& peer) noexcept {
+        if (!snoopers_.empty()) [[unlikely]]
+            call_snoopers(direction, mad, peer);
+    }
+
+    const std::shared_ptr<Device> device;
+    Port& port;
+    Clock& clock;
+    const ServiceConfig config;
+    const std::shared_ptr<ProtectionDomain> pd;
+    Counters counters;
+
+private:
+    static constexpr std::uint16_t no_index = 0xffff;
+
+    void take_state() noexcept;
+    void call_snoopers(Direction direction, std::span<const std::byte> mad,
+                       const Address& peer) noexcept;
+
+    std::uint32_t epoch_ = 0;
+    std::shared_ptr<const PortState> state_;
+    std::vector<std::weak_ptr<Snooper>> snoopers_;
+};
+
+}  // namespace ibdk::mad

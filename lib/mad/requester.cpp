@@ -1,0 +1,342 @@
+#include "lib/mad/requester.hpp"
+
+#include "lib/mad/directed_route.hpp"
+#include "lib/mad/redirection.hpp"
+#include "lib/mad/rmpp_control.hpp"
+
+namespace ibdk::mad {
+namespace {
+
+using std::chrono::milliseconds;
+using wire::RmppStatus;
+
+// The longest wait for an RMPP ACK, as in Linux.
+constexpr std::uint32_t ack_timeout_ms = 2000;
+constexpr unsigned max_redirects = 4;
+
+void stamp(MadHeader& header, const AgentState& agent) noexcept {
+    if (!is_response(header))
+        header.set(MadHeader::tid,
+                   std::uint64_t{agent.id} << 32 | (header.get(MadHeader::tid) & 0xffff'ffff));
+}
+
+void copy_padded(std::byte* to, std::span<const std::byte> mad) noexcept {
+    if (mad.size() == mad_size) [[likely]] {
+        std::memcpy(to, mad.data(), mad_size);
+    } else {
+        std::memset(to, 0, mad_size);
+        std::ranges::copy(mad, to);
+    }
+}
+
+// Whatever reaches a WQE must fit its field, or it would spill into the next.
+bool well_formed(const Address& to, bool smp, const PortState& port) noexcept {
+    const AddressHandle& ah = to.ah;
+    return ah.sl <= 15 && ah.src_path_bits <= 0x7f && (smp || raw(to.qpn) <= 0xff'ffff) &&
+           (!ah.is_global || (ah.flow_label <= 0xf'ffff && ah.sgid_index < port.gids.size()));
+}
+
+}  // namespace
+
+Requester::Requester(PortContext& context, Channel* smi, Channel& gsi, Mailroom& mailroom)
+    : context_(context),
+      smi_(smi),
+      gsi_(gsi),
+      mailroom_(mailroom),
+      table_(context.config.max_transactions),
+      timers_(context.clock.now()) {}
+
+std::size_t Requester::send(AgentState& agent, std::span<const Send> burst) noexcept {
+    context_.follow_port();
+    const Clock::Duration now = context_.clock.now();
+    for (std::size_t count = 0; count < burst.size(); ++count) {
+        if (const SendRefusal refusal = submit(agent, burst[count], now);
+            refusal != SendRefusal::none) [[unlikely]] {
+            agent.refusal = refusal;
+            return count;
+        }
+    }
+    return burst.size();
+}
+
+inline SendRefusal Requester::submit(AgentState& agent, const Send& send,
+                                     Clock::Duration now) noexcept {
+    if (send.to == nullptr || send.mad.size() < MadHeader::size)
+        return SendRefusal::malformed;
+    const std::uint8_t mgmt_class = MadHeader::at(send.mad.data()).get(MadHeader::mgmt_class);
+    Channel* const channel = channel_for(mgmt_class);
+    if (channel == nullptr)
+        return SendRefusal::no_smi;
+    if (!well_formed(*send.to, channel->is_smi(), context_.state()))
+        return SendRefusal::malformed;
+    if (channel->crowded() || agent.outstanding >= agent.config.max_outstanding)
+        return SendRefusal::busy;
+    if (agent.config.rmpp && is_rmpp(send.mad)) [[unlikely]]
+        return submit_transfer(agent, send, now);
+    if (send.mad.size() > mad_size)
+        return SendRefusal::malformed;
+
+    Outgoing& out = channel->prepare(*send.to);
+    copy_padded(out.mad, send.mad);
+    MadHeader& header = MadHeader::at(out.mad);
+    stamp(header, agent);
+    if (channel->is_smi()) {
+        out.to = {.ah = send.to->ah, .qpn = smi_qpn, .qkey = 0};
+        if (mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE) {
+            const Route route = route_departure(wire::Smp::at(out.mad), context_.port.number());
+            if (route == Route::invalid)
+                return SendRefusal::bad_route;
+            out.local = route == Route::local;
+        }
+    } else {
+        context_.resolve(out.to);
+    }
+
+    if (send.timeout_ms == 0) {
+        out.agent = agent.id;
+        out.cookie = send.cookie;
+        out.report = agent.config.report_sent;
+    } else {
+        const auto key = TransactionKey::of(header, is_response(header), out.to.ah.dlid);
+        // An agent that does RMPP itself sends every segment with the same TID.
+        if (table_.find(key) != nullptr && !is_rmpp(send.mad))
+            return SendRefusal::duplicate_tid;
+        if (table_.full())
+            return SendRefusal::busy;
+        Transaction& transaction = open(agent, key, send, out.to);
+        transaction.local = out.local;
+        std::memcpy(transaction.mad.data(), out.mad, mad_size);
+        timers_.start(transaction, now + milliseconds(send.timeout_ms));
+        out.ticket = transaction.ticket();
+    }
+    channel->commit(out);
+    return SendRefusal::none;
+}
+
+SendRefusal Requester::submit_transfer(AgentState& agent, const Send& send,
+                                       Clock::Duration now) noexcept {
+    // The first segment states the payload's length in 32 bits.
+    const std::size_t budget = context_.config.max_rmpp_bytes;
+    MadHeader header = MadHeader::at(send.mad.data());
+    if (send.mad.size() < wire::rmpp_headers_size(header.get(MadHeader::mgmt_class)) ||
+        send.mad.size() > std::min<std::size_t>(budget, 1U << 31))
+        return SendRefusal::malformed;
+    stamp(header, agent);
+    const auto key = TransactionKey::of(header, is_response(header), send.to->ah.dlid);
+    if (table_.find(key) != nullptr)
+        return SendRefusal::duplicate_tid;
+    if (table_.full() || rmpp_bytes_ + send.mad.size() > budget)
+        return SendRefusal::busy;
+
+    Transaction& transaction = open(agent, key, send, *send.to);
+    context_.resolve(transaction.to);
+    transaction.rmpp = std::make_unique<RmppSender>(send.mad);
+    MadHeader::at(transaction.rmpp->message().data()) = header;
+    rmpp_bytes_ += send.mad.size();
+    arm(transaction, now);
+    pump(transaction);
+    return SendRefusal::none;
+}
+
+inline Transaction& Requester::open(AgentState& agent, const TransactionKey& key, const Send& send,
+                                    const Address& to) noexcept {
+    Transaction& transaction = table_.insert(key);
+    transaction.agent = &agent;
+    transaction.cookie = send.cookie;
+    transaction.timeout_ms = send.timeout_ms;
+    transaction.retries = transaction.retries_left = send.retries;
+    transaction.postponed = 0;
+    transaction.redirects = 0;
+    transaction.local = transaction.pumping = false;
+    transaction.to = to;
+    ++agent.outstanding;
+    return transaction;
+}
+
+void Requester::arm(Transaction& transaction, Clock::Duration now) noexcept {
+    std::uint32_t timeout_ms = transaction.timeout_ms;
+    if (transaction.rmpp && !transaction.rmpp->complete() &&
+        (timeout_ms == 0 || timeout_ms > ack_timeout_ms))
+        timeout_ms = ack_timeout_ms;
+    timers_.start(transaction, now + milliseconds(timeout_ms));
+}
+
+void Requester::extend(Transaction& transaction) noexcept {
+    transaction.retries_left = transaction.retries;
+    arm(transaction, context_.clock.now());
+}
+
+void Requester::transmit(Transaction& transaction) noexcept {
+    if (transaction.rmpp) {
+        pump(transaction);
+        return;
+    }
+    Channel& channel = *channel_for(transaction.key.mgmt_class);
+    if (channel.full()) {
+        ++context_.counters.overflows;
+        return;
+    }
+    Outgoing& out = channel.prepare(transaction.to);
+    std::memcpy(out.mad, transaction.mad.data(), mad_size);
+    out.ticket = transaction.ticket();
+    out.local = transaction.local;
+    channel.commit(out);
+}
+
+std::size_t Requester::expire(Clock::Duration now) noexcept {
+    TimerList expired;
+    timers_.advance(now, expired);
+    std::size_t count = 0;
+    for (; Timer* const timer = expired.front(); ++count)
+        retry(static_cast<Transaction&>(*timer), now);
+    return count;
+}
+
+void Requester::retry(Transaction& transaction, Clock::Duration now) noexcept {
+    RmppSender* const rmpp = transaction.rmpp.get();
+    // A receiver that has acknowledged a whole message would take a repeat for a duplicate.
+    if (transaction.retries_left == 0 || (rmpp != nullptr && rmpp->complete())) {
+        abort_transfer(transaction, RmppStatus::too_many_retries);
+        return end(transaction, Outcome::timed_out);
+    }
+    // Many may expire at once. Each waits for room, but not for ever, so that it does end.
+    if (channel_for(transaction.key.mgmt_class)->crowded() &&
+        transaction.postponed++ < transaction.timeout_ms)
+        return timers_.start(transaction, now);
+
+    transaction.postponed = 0;
+    --transaction.retries_left;
+    ++context_.counters.retries;
+    if (rmpp != nullptr)
+        rmpp->rewind();
+    arm(transaction, now);
+    transmit(transaction);
+}
+
+bool Requester::redirect(Transaction& transaction, const std::byte* response) noexcept {
+    if (transaction.redirects == max_redirects || !apply_redirection(response, transaction.to))
+        return false;
+    context_.resolve(transaction.to);
+    ++transaction.redirects;
+    ++context_.counters.redirects;
+    if (transaction.rmpp)
+        transaction.rmpp->restart();
+    extend(transaction);
+    transmit(transaction);
+    return true;
+}
+
+std::size_t Requester::pump(Transaction& transaction) noexcept {
+    std::size_t count = 0;
+    for (; transaction.rmpp->window_open() && !gsi_.crowded(); ++count) {
+        Outgoing& out = gsi_.prepare(transaction.to);
+        transaction.rmpp->write_next(out.mad);
+        out.ticket = transaction.ticket();
+        gsi_.commit(out);
+    }
+    if (transaction.rmpp->window_open() && !std::exchange(transaction.pumping, true))
+        pumping_.push_back(transaction.ticket());
+    return count;
+}
+
+std::size_t Requester::pump_transfers() noexcept {
+    std::size_t count = 0;
+    std::erase_if(pumping_, [&](const Ticket& ticket) {
+        Transaction* const transaction = redeem(ticket);
+        if (transaction == nullptr)
+            return true;
+        count += pump(*transaction);
+        transaction->pumping = transaction->rmpp->window_open();
+        return !transaction->pumping;
+    });
+    return count;
+}
+
+void Requester::acknowledge(Transaction& transaction, const std::byte* ack) noexcept {
+    const RmppHeader& header = RmppHeader::at(ack);
+    RmppSender& rmpp = *transaction.rmpp;
+    const std::uint32_t before = rmpp.acknowledged();
+    if (!rmpp.complete()) {
+        const RmppStatus status = header.get(RmppHeader::status) != RmppStatus::normal
+                                      ? RmppStatus::illegal_status
+                                      : rmpp.acknowledge(header.get(RmppHeader::segment_number),
+                                                         header.get(RmppHeader::new_window_last));
+        if (status != RmppStatus::normal) {
+            abort_transfer(transaction, status);
+            return end(transaction, Outcome::aborted);
+        }
+    }
+    if (rmpp.acknowledged() != before) {
+        extend(transaction);
+        context_.counters.rmpp_sent += rmpp.complete();
+    }
+    if (!rmpp.complete())
+        pump(transaction);
+    else if (transaction.timeout_ms == 0 || transaction.key.response)
+        end(transaction, Outcome::sent);
+    else  // The ACK of the last ACK turns the transfer round, and opens the response's window.
+        send_control(gsi_, ack, transaction.to, {.new_window_last = 1});
+}
+
+void Requester::abort_transfer(Transaction& transaction, RmppStatus status) noexcept {
+    if (!transaction.rmpp || transaction.rmpp->complete())
+        return;
+    ++context_.counters.rmpp_aborts;
+    send_control(gsi_, transaction.rmpp->message().data(), transaction.to,
+                 {.type = wire::RmppType::abort, .status = status, .reverse = false});
+}
+
+std::vector<std::byte> Requester::take_message(Transaction& transaction) noexcept {
+    const std::unique_ptr<RmppSender> rmpp = std::move(transaction.rmpp);
+    rmpp_bytes_ -= rmpp->message().size();
+    return std::move(rmpp->message());
+}
+
+bool Requester::cancel(AgentState& agent, std::uint32_t tid) noexcept {
+    Transaction* const transaction = table_.find_request(std::uint64_t{agent.id} << 32 | tid);
+    if (transaction == nullptr)
+        return false;
+    abort_transfer(*transaction, RmppStatus::unspecified);
+    end(*transaction, Outcome::cancelled);
+    return true;
+}
+
+void Requester::forget(AgentState& agent) noexcept {
+    for (Transaction& transaction : table_.all()) {
+        if (agent.outstanding == 0)
+            break;
+        if (transaction.agent == &agent)
+            release(transaction);
+    }
+}
+
+void Requester::end(Transaction& transaction, Outcome outcome) noexcept {
+    context_.counters.timeouts += outcome == Outcome::timed_out;
+    context_.counters.cancelled += outcome == Outcome::cancelled;
+    transaction.outcome = outcome;
+    table_.withdraw(transaction);
+    ended_.push_back(transaction);
+}
+
+std::size_t Requester::report_ended() noexcept {
+    std::size_t count = 0;
+    // Bounded, because a handler may send and cancel without end.
+    for (const std::size_t most = table_.size(); count < most && ended_.front() != nullptr;
+         ++count) {
+        auto& transaction = static_cast<Transaction&>(*ended_.front());
+        AgentState& agent = *transaction.agent;
+        const Message message{transaction.mad, transaction.cookie, transaction.to,
+                              transaction.outcome};
+        if (!transaction.rmpp)
+            mailroom_.post_copy(agent, message);
+        else if (message.outcome != Outcome::sent || agent.config.report_sent)
+            mailroom_.post_whole(agent, message, take_message(transaction));
+        release(transaction);
+        if (mailroom_.full())
+            mailroom_.deliver();
+    }
+    mailroom_.deliver();
+    return count;
+}
+
+}  // namespace ibdk::mad

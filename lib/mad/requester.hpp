@@ -1,0 +1,79 @@
+// Takes what agents send, and sees each send to its one end.
+#pragma once
+
+#include "lib/mad/mailroom.hpp"
+#include "lib/mad/transaction_table.hpp"
+
+namespace ibdk::mad {
+
+class Requester {
+public:
+    /// `smi` is null on a port without QP 0.
+    Requester(PortContext& context, Channel* smi, Channel& gsi, Mailroom& mailroom);
+
+    std::size_t send(AgentState& agent, std::span<const Send> burst) noexcept;
+    bool cancel(AgentState& agent, std::uint32_t tid) noexcept;
+    /// Drops an agent's transactions unreported.
+    void forget(AgentState& agent) noexcept;
+
+    std::size_t size() const noexcept { return table_.size(); }
+    /// The transaction whose packets travel against `arrival`, or null.
+    Transaction* counterpart(const MadHeader& arrival, const Address& peer) noexcept {
+        return table_.find(TransactionKey::of(arrival, !is_response(arrival), peer.ah.dlid));
+    }
+
+    /// Frees a transaction that has its response, and returns its cookie.
+    std::uint64_t answer(Transaction& transaction) noexcept {
+        ++context_.counters.answered;
+        release(transaction);
+        return transaction.cookie;
+    }
+    /// Ends a transaction without a response. report_ended() tells its agent.
+    void end(Transaction& transaction, Outcome outcome) noexcept;
+    /// Follows a response with the Redirect status. False if that cannot be done.
+    bool redirect(Transaction& transaction, const std::byte* response) noexcept;
+    /// Takes an RMPP ACK for a transaction that has a transfer.
+    void acknowledge(Transaction& transaction, const std::byte* ack) noexcept;
+    /// Gives a transaction its time anew, while its response is coming in.
+    void extend(Transaction& transaction) noexcept;
+
+    /// These three return how much they did.
+    std::size_t expire(Clock::Duration now) noexcept;
+    std::size_t pump_transfers() noexcept;
+    std::size_t report_ended() noexcept;
+
+private:
+    SendRefusal submit(AgentState& agent, const Send& send, Clock::Duration now) noexcept;
+    SendRefusal submit_transfer(AgentState& agent, const Send& send, Clock::Duration now) noexcept;
+    Transaction& open(AgentState& agent, const TransactionKey& key, const Send& send,
+                      const Address& to) noexcept;
+    void arm(Transaction& transaction, Clock::Duration now) noexcept;
+    void retry(Transaction& transaction, Clock::Duration now) noexcept;
+    void transmit(Transaction& transaction) noexcept;
+    std::size_t pump(Transaction& transaction) noexcept;
+    void abort_transfer(Transaction& transaction, wire::RmppStatus status) noexcept;
+
+    void release(Transaction& transaction) noexcept {
+        if (transaction.rmpp) [[unlikely]]
+            take_message(transaction);
+        --transaction.agent->outstanding;
+        table_.erase(transaction);
+    }
+    std::vector<std::byte> take_message(Transaction& transaction) noexcept;
+
+    Channel* channel_for(std::uint8_t mgmt_class) const noexcept {
+        return is_subnet_management(mgmt_class) ? smi_ : &gsi_;
+    }
+
+    PortContext& context_;
+    Channel* smi_;
+    Channel& gsi_;
+    Mailroom& mailroom_;
+    TransactionTable table_;
+    TimerWheel timers_;
+    TimerList ended_;
+    std::vector<Ticket> pumping_;
+    std::size_t rmpp_bytes_ = 0;
+};
+
+}  // namespace ibdk::mad

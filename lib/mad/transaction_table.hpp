@@ -1,0 +1,125 @@
+// Sends that outlive their first packet, found by TID in constant time.
+#pragma once
+
+#include "lib/mad/agent_table.hpp"
+#include "lib/mad/lane.hpp"
+#include "lib/mad/rmpp_sender.hpp"
+#include "lib/mad/timer_wheel.hpp"
+
+#include <bit>
+
+namespace ibdk::mad {
+
+/// What identifies a transaction. A request's TID holds its agent's id, so it is unique on this
+/// port. A response's TID was chosen by its destination.
+struct TransactionKey {
+    std::uint64_t tid = 0;
+    std::uint8_t mgmt_class = 0;
+    bool response = false;
+    Lid requester{};  ///< responses only
+
+    static TransactionKey of(const MadHeader& header, bool response, Lid peer) noexcept {
+        return {header.get(MadHeader::tid), header.get(MadHeader::mgmt_class), response,
+                response ? peer : Lid{}};
+    }
+
+    bool operator==(const TransactionKey&) const noexcept = default;
+};
+
+/// A request that awaits its response, an RMPP transfer, or both.
+struct Transaction : Timer {
+    Ticket ticket() noexcept { return {this, serial}; }
+
+    TransactionKey key;
+    Transaction* next = nullptr;  ///< in its bucket, or among the free
+    AgentState* agent = nullptr;  ///< null while free
+    std::uint64_t cookie = 0;
+    std::unique_ptr<RmppSender> rmpp;
+    std::uint32_t serial = 0;  ///< changes when it ends
+    std::uint32_t timeout_ms = 0;
+    std::uint32_t retries = 0;
+    std::uint32_t retries_left = 0;
+    std::uint32_t postponed = 0;  ///< ticks for which a retry has found no room
+    std::uint8_t redirects = 0;
+    bool local = false;
+    bool pumping = false;             ///< its RMPP window is open, and it waits for room
+    Outcome outcome = Outcome::sent;  ///< once it has ended
+    Address to;
+    std::array<std::byte, mad_size> mad{};  ///< as sent, unless `rmpp` holds it
+};
+
+/// The transaction, or null if it has ended.
+inline Transaction* redeem(const Ticket& ticket) noexcept {
+    Transaction* const transaction = ticket.transaction;
+    return transaction != nullptr && transaction->serial == ticket.serial ? transaction : nullptr;
+}
+
+class TransactionTable {
+public:
+    explicit TransactionTable(std::uint32_t capacity)
+        : pool_(capacity),
+          buckets_(std::bit_ceil(capacity) * 2),
+          shift_(64 - std::countr_zero(buckets_.size())) {
+        for (Transaction& transaction : pool_)
+            transaction.next = std::exchange(free_, &transaction);
+    }
+
+    bool full() const noexcept { return free_ == nullptr; }
+    std::size_t size() const noexcept { return size_; }
+    /// Free ones included.
+    std::span<Transaction> all() noexcept { return pool_; }
+
+    Transaction* find(const TransactionKey& key) noexcept {
+        Transaction* transaction = bucket(key.tid);
+        while (transaction != nullptr && transaction->key != key)
+            transaction = transaction->next;
+        return transaction;
+    }
+
+    /// The agent's request with this TID, of whatever class.
+    Transaction* find_request(std::uint64_t tid) noexcept {
+        Transaction* transaction = bucket(tid);
+        while (transaction != nullptr && (transaction->key.tid != tid || transaction->key.response))
+            transaction = transaction->next;
+        return transaction;
+    }
+
+    Transaction& insert(const TransactionKey& key) noexcept {
+        Transaction& transaction = *std::exchange(free_, free_->next);
+        transaction.key = key;
+        transaction.next = std::exchange(bucket(key.tid), &transaction);
+        ++size_;
+        return transaction;
+    }
+
+    /// Makes it unfindable, and its tickets void. Does nothing the second time.
+    void withdraw(Transaction& transaction) noexcept {
+        Transaction** link = &bucket(transaction.key.tid);
+        while (*link != nullptr && *link != &transaction)
+            link = &(*link)->next;
+        if (*link != nullptr)
+            *link = transaction.next;
+        ++transaction.serial;
+    }
+
+    void erase(Transaction& transaction) noexcept {
+        withdraw(transaction);
+        transaction.stop();
+        transaction.agent = nullptr;
+        transaction.next = std::exchange(free_, &transaction);
+        --size_;
+    }
+
+private:
+    Transaction*& bucket(std::uint64_t tid) noexcept {
+        return buckets_[tid * 0x9e37'79b9'7f4a'7c15 >> shift_];
+    }
+
+    std::vector<Transaction> pool_;
+    std::vector<Transaction*> buckets_;
+    int shift_;
+    Transaction* free_ = nullptr;  // a stack, so that a light load stays in the cache
+    std::size_t size_ = 0;
+};
+
+}  // namespace ibdk::mad
