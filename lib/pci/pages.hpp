@@ -5,7 +5,11 @@
 
 #include "lib/base/fail.hpp"
 
+#include <compare>
+
 namespace ibdk::pci {
+
+inline constexpr std::uint64_t huge_page_size = 2 << 20;
 
 /// The addresses from `begin` up to `end`, both on page boundaries.
 struct Pages {
@@ -13,10 +17,7 @@ struct Pages {
     std::uint64_t end = 0;
 
     std::uint64_t size() const noexcept { return end - begin; }
-    bool contains(const Pages& other) const noexcept {
-        return begin <= other.begin && other.end <= end;
-    }
-    bool operator==(const Pages&) const noexcept = default;
+    auto operator<=>(const Pages&) const noexcept = default;
 };
 
 inline std::size_t page_offset(const std::byte* address) noexcept {

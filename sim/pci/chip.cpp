@@ -37,6 +37,7 @@ void Chip::unplug() noexcept {
 void Chip::reset() noexcept {
     config_ = ConfigSpace(description_);
     msix_ = MsixTable(description_.msix);
+    quiesced_ = false;
     dma_.invalidate();
     reset_model();
 }
@@ -77,9 +78,12 @@ void Chip::write_config(unsigned offset, unsigned width, std::uint32_t value) no
         const std::uint32_t others = width == 4 ? 0 : read_vendor_capability(dword) & ~mask;
         write_vendor_capability(dword, others | (value << shift & mask));
     } else {
+        const bool was_master = config_.bus_master();
         config_.write(offset, width, value);
-        if (!config_.bus_master())
+        if (was_master != config_.bus_master()) {
+            quiesced_ = was_master;
             dma_.invalidate();
+        }
         deliver_interrupts();
     }
 }
@@ -117,6 +121,7 @@ void Chip::write_bar(unsigned bar, std::size_t offset, std::span<const std::byte
         msix_.write(offset, value);
         deliver_interrupts();
     } else {
+        quiesced_ = false;
         write_register(bar, offset, value);
     }
 }

@@ -31,6 +31,10 @@ public:
     const PciDescription& description() const noexcept { return description_; }
     const ConfigSpace& config() const noexcept { return config_; }
 
+    /// Whether the host has taken bus mastering away and written no register since. That is how
+    /// a busy device is stopped, so the DMA that it blocks is nobody's mistake.
+    bool quiesced() const noexcept { return quiesced_; }
+
     // For the simulation.
 
     /// Does the work that register writes and packets have left, and that is due at `now`.
@@ -96,6 +100,7 @@ private:
     PciDescription description_;
     ViolationLog& violations_;
     Host* host_ = nullptr;
+    bool quiesced_ = false;
     ConfigSpace config_;
     MsixTable msix_;
     Dma dma_{*this};

@@ -17,6 +17,8 @@ std::byte* Dma::miss(Iova iova, bool write) noexcept {
         chip_.violation(rule, "{} at {:#x}", write ? "write" : "read", raw(iova));
         return nullptr;
     };
+    if (chip_.quiesced())
+        return nullptr;
     // Switching bus mastering off empties the cache, so hits need not look at it.
     if (chip_.host() == nullptr || !chip_.config().bus_master())
         return refuse("dma-without-bus-master");

@@ -17,7 +17,7 @@ class Chip;
 /// Checked accesses through the host's IOMMU, with a cache of translations in front. An access
 /// that fails is reported as dma-unmapped, dma-not-readable, dma-not-writable or
 /// dma-without-bus-master, and returns false or null; the model gives up that piece of work.
-/// Used under the simulation's lock.
+/// A quiesced chip's accesses fail without a report. Used under the simulation's lock.
 class Dma {
 public:
     static constexpr std::size_t page_size = 4096;

@@ -1,0 +1,12 @@
+libibdk_qemu = static_library('ibdk-qemu',
+    'channel.cpp',
+    'child_process.cpp',
+    'chipset.cpp',
+    'guest_memory.cpp',
+    'initramfs.cpp',
+    'machine.cpp',
+    'proxy_device.cpp',
+    'vtd.cpp',
+    dependencies: ibdk_sim,
+)
+ibdk_qemu = declare_dependency(link_with: libibdk_qemu, dependencies: ibdk_sim)

@@ -1,0 +1,126 @@
+#include "apps/guest/boot.hpp"
+
+#include "apps/guest/init_script.hpp"
+#include "lib/base/fail.hpp"
+#include "sim/qemu/initramfs.hpp"
+#include "sim/qemu/machine.hpp"
+
+#include <cstdlib>
+
+namespace ibdk::guest {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view agent_name = "ibdk-guest-agent";
+
+/// Empty if it is not set.
+std::string environment(const char* name) {
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : "";
+}
+
+fs::path find_kernel_cache() {
+    fs::path cache = environment("IBDK_GUEST_KERNEL");
+    if (cache.empty()) {
+        const fs::path caches = environment("XDG_CACHE_HOME");
+        cache =
+            (caches.empty() ? fs::path(environment("HOME")) / ".cache" : caches) / "ibdk/kernel";
+    }
+    if (!fs::exists(cache / "release"))
+        fail(std::errc::no_such_file_or_directory,
+             "there is no guest kernel in {}: run ibdk-fetch-kernel", cache.string());
+    return fs::canonical(cache);
+}
+
+struct Installation {
+    fs::path programs;
+    fs::path agent;
+};
+
+/// Found from where this program is, so that a build tree works as well as an installation.
+Installation find_installation() {
+    const fs::path here = fs::read_symlink("/proc/self/exe").parent_path();
+    if (fs::exists(here / agent_name))
+        return {(here / "../../bin").lexically_normal(), here / agent_name};
+    const fs::path installed = fs::path(IBDK_AGENT_DIR).lexically_relative(IBDK_BIN_DIR);
+    const fs::path agent = (here / installed / agent_name).lexically_normal();
+    if (!fs::exists(agent))
+        fail(std::errc::no_such_file_or_directory, "{} is missing: build and install ibdk again",
+             agent.string());
+    return {here, agent};
+}
+
+std::string shell_word(std::string_view word) {
+    std::string result = "'";
+    for (const char letter : word)
+        result += letter == '\'' ? std::string_view("'\\''") : std::string_view(&letter, 1);
+    return result + "'";
+}
+
+/// The shell text that init.sh reads.
+std::string describe(const Job& job, const fs::path& kernel_cache) {
+    const Installation installation = find_installation();
+    std::string addresses;
+    std::string adapters;
+    for (unsigned at = 0; at < job.drivers.size(); ++at) {
+        const std::string address = (at == 0 ? "" : " ") + sim::qemu::Machine::pci_address(at);
+        addresses += address;
+        adapters += address + '=' + job.drivers[at];
+    }
+
+    std::string text;
+    const auto set = [&](std::string_view name, std::string_view value) {
+        text += fmt::format("{}={}\n", name, shell_word(value));
+    };
+    set("kernel", kernel_cache.native());
+    set("adapters", adapters);
+    set("directory", fs::current_path().native());
+    set("agent", installation.agent.native());
+
+    // The rest of our environment describes the host: its sockets, its preloaded libraries.
+    std::string path = installation.programs;
+    if (const std::string callers = environment("PATH"); !callers.empty())
+        path += ':' + callers;
+    set("export PATH", path + ":/usr/sbin:/usr/bin:/sbin:/bin");
+    set("export HOME", "/root");
+    set("export IBDK_ADAPTERS", addresses);
+    for (const char* name : {"LANG", "TERM"}) {
+        if (const std::string value = environment(name); !value.empty())
+            set(fmt::format("export {}", name), value);
+    }
+
+    text += "set --";
+    for (const std::string& word : job.command)
+        text += ' ' + shell_word(word);
+    return text + '\n';
+}
+
+std::string kernel_arguments(const Job& job) {
+    std::string arguments =
+        // Each console line starts with its level; a panic ends QEMU.
+        "loglevel=3 console_msg_format=syslog panic=-1 "
+        // Work that only slows an emulated processor down.
+        "cryptomgr.notests mitigations=off init_on_alloc=0 rodata=off noreplace-smp audit=0 "
+        // A busy host stalls the guest, which must not blame its clocks or its processor.
+        "tsc=reliable no_timer_check nowatchdog "
+        // The IOMMU does not remap interrupts.
+        "vfio_iommu_type1.allow_unsafe_interrupts=1 ";
+    arguments += fmt::format("hugepages={}", job.hugepages);
+    for (const std::string& argument : job.kernel_arguments)
+        arguments += ' ' + argument;
+    return arguments;
+}
+
+}  // namespace
+
+Boot prepare_boot(const Job& job) {
+    const fs::path cache = find_kernel_cache();
+    sim::qemu::Initramfs initramfs;
+    initramfs.add_directory_contents(cache / "initramfs");
+    initramfs.add("init", init_script);
+    initramfs.add("job", describe(job, cache));
+    return {cache / "vmlinux", kernel_arguments(job), initramfs.finish()};
+}
+
+}  // namespace ibdk::guest

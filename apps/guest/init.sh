@@ -1,0 +1,112 @@
+#!/busybox sh
+# shellcheck shell=dash
+# The guest's first process. Its output goes to the console, and its exit ends the guest.
+#
+# The file `job` says what to do. It sets `kernel` (the cache on the host), `adapters` (words of
+# the form ADDRESS=DRIVER), `directory` and `agent`, exports the command's environment, and
+# makes the command the positional parameters.
+# shellcheck disable=SC2154
+set -eu
+
+readonly own=/run/ibdk-guest
+
+die() {
+    echo "ibdk-guest: $*"
+    exit 1
+}
+
+# Runs in the initramfs: moves to the host's files, under a layer that takes the writes.
+enter_host_files() {
+    /busybox mkdir -p /proc /host /writes /root
+    # BusyBox finds its applets through /proc.
+    /busybox mount -t proc proc /proc
+    # shellcheck source=/dev/null
+    . /job
+    for module in /*.ko; do
+        insmod "$module"
+    done
+    mount -t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose host /host
+    mount -t tmpfs -o mode=755 writes /writes
+    mkdir /writes/upper /writes/work
+    mount -t overlay -o lowerdir=/host,upperdir=/writes/upper,workdir=/writes/work root /root
+
+    local modules
+    modules=/root/lib/modules/$(uname -r)
+    mkdir -p "$modules" /root/etc/modprobe.d
+    mount --bind "/host$kernel/modules" "$modules"
+    # The host's blacklists and module options are not the guest's.
+    mount -t tmpfs none /root/etc/modprobe.d
+    mount -t tmpfs -o mode=755 run /root/run
+    mkdir "/root$own"
+    cp /busybox /init /job "/root$own"
+    mount --move /proc /root/proc
+    exec /busybox switch_root /root "$own/busybox" sh "$own/init" run
+}
+
+mount_kernel_files() {
+    mount -t sysfs sysfs /sys
+    mount -t debugfs debugfs /sys/kernel/debug
+    mount -t devtmpfs dev /dev
+    mkdir /dev/pts /dev/shm /dev/hugepages /run/lock
+    mount -t devpts devpts /dev/pts
+    mount -t tmpfs shm /dev/shm
+    mount -t hugetlbfs hugetlbfs /dev/hugepages
+    ln -s /proc/self/fd /dev/fd
+    ln -s fd/0 /dev/stdin
+    ln -s fd/1 /dev/stdout
+    ln -s fd/2 /dev/stderr
+}
+
+# Does what udev would, for our adapters alone.
+bind_adapters() {
+    local adapter device alias modules=''
+    for adapter in $adapters; do
+        device=/sys/bus/pci/devices/${adapter%=*}
+        case ${adapter#*=} in
+        kernel)
+            read -r alias <"$device/modalias"
+            modules="$modules ib_umad ib_uverbs $alias"
+            ;;
+        vfio)
+            echo vfio-pci >"$device/driver_override"
+            modules="$modules vfio-pci"
+            ;;
+        none) echo none >"$device/driver_override" ;;
+        esac
+    done
+    # shellcheck disable=SC2086
+    [ -z "$modules" ] || /sbin/modprobe --all $modules
+    for device in /sys/bus/auxiliary/devices/*.rdma.*; do
+        [ ! -e "$device" ] || /sbin/modprobe "$(sed -n 's/^MODALIAS=//p' "$device/uevent")"
+    done
+
+    for adapter in $adapters; do
+        device=/sys/bus/pci/devices/${adapter%=*}
+        if [ "${adapter#*=}" = none ]; then
+            echo >"$device/driver_override"
+        elif [ ! -e "$device/driver" ]; then
+            die "the ${adapter#*=} driver did not take ${adapter%=*}"
+        fi
+    done
+}
+
+run_job() {
+    # shellcheck source=/dev/null
+    . "$own/job"
+    mount_kernel_files
+    hostname guest
+    ip link set lo up
+    # shellcheck disable=SC3045
+    ulimit -l unlimited
+    # The boot was quiet, to be quick. From here on the console gets all but debugging messages.
+    dmesg -n 7
+    bind_adapters
+    cd "$directory" || die "$directory does not exist in the guest, whose /run and /dev are its own"
+    exec "$agent" /dev/vport*p1 "$@"
+}
+
+if [ "${1-}" = run ]; then
+    run_job
+else
+    enter_host_files
+fi

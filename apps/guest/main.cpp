@@ -1,0 +1,208 @@
+// ibdk-guest: runs a command in a Linux guest whose InfiniBand adapters are our models.
+#include "apps/common/command_line.hpp"
+#include "apps/guest/boot.hpp"
+#include "apps/guest/session.hpp"
+#include "lib/base/fail.hpp"
+#include "lib/umad/protocol.hpp"
+#include "sim/chip_type.hpp"
+
+#include <fcntl.h>
+
+#include <cstdlib>
+
+namespace ibdk::guest {
+namespace {
+
+using app::bad_usage;
+using app::note;
+
+struct Options {
+    std::vector<std::string> models;
+    std::vector<std::string> plugs;
+    std::string server;
+    std::string pcap;
+    std::string kernel_log;
+    double timeout_s = 0;
+    bool trace_commands = false;
+    Job job;
+    sim::qemu::MachineOptions machine;
+};
+
+void add_options(app::CommandLine& line, Options& options) {
+    const auto list = [](std::vector<std::string>& target) {
+        return [&target](const std::string& text) { target = app::split_list(text); };
+    };
+    line.command(options.job.command);
+    line.section("Adapters");
+    line.custom("--sim", "LIST", list(options.models),
+                "Simulate these adapters on one switch, such as mlx5,mlx5:connectib");
+    line.custom("--plug", "LIST", list(options.plugs),
+                "Simulate adapters in these hosts of a running fabric; --sim may name the chips");
+    line.text("--server", "DIR", options.server, "That fabric's directory (default: $IBDK_SERVER)");
+    line.custom("--driver", "LIST", list(options.job.drivers),
+                "kernel (the default), vfio or none: one for each adapter, or one for all");
+    line.text("--pcap", "FILE", options.pcap, "Record the adapters' packets for Wireshark");
+    line.flag("--trace-commands", options.trace_commands,
+              "Print each firmware command to standard error");
+    line.section("Guest");
+    line.real("--timeout", "SECONDS", options.timeout_s,
+              "Fail if the whole run takes longer (default: no limit)", 0, 1e9);
+    line.flag("--icount", options.machine.icount,
+              "Make the guest's clocks count instructions, at one a nanosecond");
+    line.number("--cpus", "N", options.machine.cpus, "Processors (default: 1)", 1, 64);
+    line.number("--memory", "MIB", options.machine.memory_mib, "Memory (default: 2048)", 256,
+                1U << 20);
+    line.number("--hugepages", "N", options.job.hugepages,
+                "Pages of 2 MiB to reserve (default: a quarter of the memory)", 0, 1U << 19);
+    line.texts("--kernel-arg", "WORD", options.job.kernel_arguments,
+               "Add to the kernel's command line; may be repeated");
+    line.text("--kernel-log", "FILE", options.kernel_log, "Save the kernel's log");
+}
+
+void settle_adapters(Options& options) {
+    const std::size_t count = (options.plugs.empty() ? options.models : options.plugs).size();
+    if (count == 0)
+        bad_usage("name the adapters with --sim, such as --sim mlx5,mlx5");
+    if (count > sim::qemu::Machine::max_adapters)
+        bad_usage("a guest takes at most {} adapters", sim::qemu::Machine::max_adapters);
+    if (options.models.size() > count)
+        bad_usage("--sim names more chips than --plug names hosts");
+    for (const std::string& model : options.models) {
+        try {
+            sim::choose_chip(model);
+        } catch (const Error& error) {
+            bad_usage("--sim: {}", error.what());
+        }
+    }
+
+    if (const char* inherited = std::getenv(umad::server_variable);
+        inherited != nullptr && options.server.empty())
+        options.server = inherited;
+    if (!options.plugs.empty() && options.server.empty())
+        bad_usage("--plug needs a running fabric: start this under ibdk-run, or give --server");
+
+    std::vector<std::string>& drivers = options.job.drivers;
+    for (const std::string& driver : drivers) {
+        if (driver != "kernel" && driver != "vfio" && driver != "none")
+            bad_usage("--driver: '{}' is not one of kernel, vfio and none", driver);
+    }
+    if (drivers.size() <= 1)
+        drivers = std::vector<std::string>(count, drivers.empty() ? "kernel" : drivers.front());
+    if (drivers.size() != count)
+        bad_usage("--driver names {} drivers for {} adapters", drivers.size(), count);
+}
+
+Options parse(int argc, char** argv) {
+    Options options;
+    app::CommandLine line(
+        "ibdk-guest",
+        "Boot Debian's kernel under QEMU with simulated adapters, and run COMMAND there as root.\n"
+        "The guest sees the host's files; what it writes is discarded.",
+        "ibdk-guest --sim mlx5 --driver kernel -- ibv_devinfo\n"
+        "ibdk-guest --sim mlx5,mlx5 --driver vfio -- ibdk-testpmd --configure-subnet --count 1000");
+    add_options(line, options);
+    line.parse(argc, argv);
+
+    settle_adapters(options);
+    if (options.job.command.empty())
+        bad_usage("give the command to run after --");
+    if (options.machine.icount && options.machine.cpus != 1)
+        bad_usage("--icount needs a single processor");
+    constexpr unsigned hugepage_mib = 2;
+    constexpr unsigned kernel_mib = 192;
+    if (!line.given("--hugepages"))
+        options.job.hugepages = options.machine.memory_mib / 4 / hugepage_mib;
+    if (options.job.hugepages * hugepage_mib + kernel_mib > options.machine.memory_mib)
+        bad_usage("{} hugepages need --memory {} or more", options.job.hugepages,
+                  options.job.hugepages * hugepage_mib + kernel_mib);
+    return options;
+}
+
+sim::Simulation simulate(const Options& options) {
+    sim::Options settings{.time = sim::Time::real};
+    if (options.trace_commands)
+        settings.trace_commands = [](std::string_view chip, std::string_view line) {
+            note("{}: {}", chip, line);
+        };
+    if (!options.plugs.empty())
+        return sim::Simulation::plugged_into(options.server + "/cable", options.plugs,
+                                             options.models, settings);
+    std::string list;
+    for (const std::string& model : options.models)
+        list += (list.empty() ? "" : ",") + model;
+    return sim::Simulation::from_list(list, settings);
+}
+
+void show(const std::deque<std::string>& lines) {
+    for (const std::string& line : lines)
+        note("kernel: {}", line);
+}
+
+/// Says why the run failed, if not through the command alone, and returns our exit status.
+int conclude(Session::End end, const Session& session, const KernelLog& log,
+             sim::qemu::Machine& machine, sim::Simulation& simulation) {
+    const std::string_view when =
+        session.started() ? "while the command ran" : "before the command started";
+    switch (end) {
+    case Session::End::exited:
+        if (session.status() != 0)
+            show(log.warnings());
+        return *session.status();
+    case Session::End::interrupted: note("interrupted {}", when); break;
+    case Session::End::timed_out:
+        show(log.tail());
+        note("the time limit passed {}", when);
+        break;
+    case Session::End::guest_died:
+        show(log.tail());
+        fmt::print(stderr, "{}", machine.messages());
+        note("the guest ended {}", when);
+        break;
+    case Session::End::violation:
+        show(log.tail());
+        for (const std::string& violation : simulation.take_violations())
+            note("violation: {}", violation);
+        break;
+    }
+    return app::exit_failure;
+}
+
+/// Otherwise the first socket that we open would be taken for the missing stream.
+void open_missing_streams() {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) != stream)
+            fail_errno("/dev/null");
+    }
+}
+
+int run(int argc, char** argv) {
+    open_missing_streams();
+    Options options = parse(argc, argv);
+    app::catch_stop_signals();
+    Boot boot = prepare_boot(options.job);
+    options.machine.kernel = boot.kernel;
+    options.machine.kernel_arguments = boot.kernel_arguments;
+
+    KernelLog log(options.kernel_log);
+    sim::Simulation simulation = simulate(options);
+    if (!options.pcap.empty())
+        simulation.capture(options.pcap);
+    sim::qemu::Machine machine(options.machine, std::move(boot.initramfs), simulation,
+                               simulation.hosts());
+
+    std::optional<Clock::Duration> time_limit;
+    if (options.timeout_s > 0)
+        time_limit = std::chrono::duration_cast<Clock::Duration>(
+            std::chrono::duration<double>(options.timeout_s));
+    Session session(machine, simulation, log);
+    const int status = conclude(session.run(time_limit), session, log, machine, simulation);
+    simulation.stop_captures();
+    return status;
+}
+
+}  // namespace
+}  // namespace ibdk::guest
+
+int main(int argc, char** argv) {
+    return ibdk::app::run_program("ibdk-guest", [&] { return ibdk::guest::run(argc, argv); });
+}

@@ -1,0 +1,30 @@
+// The device addresses that an IOMMU can translate and that are not in use.
+#pragma once
+
+#include "lib/pci/pages.hpp"
+
+#include <map>
+#include <optional>
+
+namespace ibdk::vfio {
+
+/// Hands addresses out in rising order, so that one that was released stays dead for as long as
+/// possible and a late DMA to it faults. One thread at a time may use it.
+class IovaSpace {
+public:
+    /// Adds addresses that the IOMMU can translate, or returns ones that allocate() gave.
+    void add(pci::Pages range);
+
+    /// Addresses for `memory`. If that could hold a huge page, they have its offset within one,
+    /// which lets the IOMMU use its own large pages.
+    std::optional<pci::Pages> allocate(pci::Pages memory);
+
+private:
+    std::optional<pci::Pages> allocate_from(std::uint64_t lowest, pci::Pages memory);
+
+    std::map<std::uint64_t, std::uint64_t> free_;  // from begin to end
+    // Starting above 4 GiB exposes an address that was cut to 32 bits.
+    std::uint64_t next_ = std::uint64_t{1} << 32;
+};
+
+}  // namespace ibdk::vfio

@@ -1,0 +1,118 @@
+// pci::Function over vfio-pci.
+#include <ibdk/vfio.hpp>
+
+#include "lib/pci/bar_mapper.hpp"
+#include "lib/pci/group.hpp"
+
+#include <endian.h>
+#include <linux/pci_regs.h>
+#include <linux/vfio.h>
+#include <sys/ioctl.h>
+
+#include <array>
+
+namespace ibdk::vfio {
+namespace {
+
+class VfioFunction final : public pci::Function {
+public:
+    explicit VfioFunction(SysfsDevice device)
+        : sysfs_(std::move(device)),
+          group_(Group::claim(sysfs_)),
+          device_(group_->open_device(sysfs_.address())),
+          config_(region(VFIO_PCI_CONFIG_REGION_INDEX)) {
+        // vfio-pci has reset it, and left bus mastering off.
+        write_config(PCI_COMMAND, 2, read_config(PCI_COMMAND, 2) | PCI_COMMAND_MEMORY);
+    }
+
+    std::string name() const override { return sysfs_.address(); }
+    int numa_node() const override { return sysfs_.numa_node(); }
+    Clock& clock() const noexcept override { return Clock::system(); }
+
+    std::uint32_t read_config(unsigned offset, unsigned width) override {
+        std::uint32_t bytes = 0;
+        if (pread(device_.get(), &bytes, width, config_position(offset, width)) != width)
+            fail_errno("cannot read the configuration space of " + name());
+        return le32toh(bytes);
+    }
+
+    void write_config(unsigned offset, unsigned width, std::uint32_t value) override {
+        const std::uint32_t bytes = htole32(value);
+        if (pwrite(device_.get(), &bytes, width, config_position(offset, width)) != width)
+            fail_errno("cannot write the configuration space of " + name());
+    }
+
+    void reset() override {
+        // The kernel restores the command register afterwards.
+        set_bus_master(false);
+        if (ioctl(device_.get(), VFIO_DEVICE_RESET) != 0)
+            fail_errno("cannot reset " + name());
+    }
+
+    std::size_t bar_size(unsigned bar) const override {
+        return bar < bars_.size() ? region(bar).size : 0;
+    }
+
+    pci::Registers map(unsigned bar, std::size_t offset, std::size_t length) override {
+        pci::check_bar_range(*this, bar, offset, length);
+        return pci::Registers(mapper(bar).map(offset, length));
+    }
+
+    std::optional<pci::Registers> map_write_combining(unsigned bar, std::size_t offset,
+                                                      std::size_t length) override {
+        pci::check_bar_range(*this, bar, offset, length);
+        if (std::byte* window = mapper(bar).map_write_combining(offset, length))
+            return pci::Registers(window);
+        obstacle_ = mapper(bar).obstacle();
+        return std::nullopt;
+    }
+
+    std::string write_combining_obstacle() const override { return obstacle_; }
+
+    Iova map_dma(std::span<const std::byte> memory, bool writable) override {
+        return group_->dma().map(memory, writable);
+    }
+
+    void unmap_dma(std::span<const std::byte> /*memory*/, Iova iova) noexcept override {
+        group_->dma().unmap(iova);
+    }
+
+private:
+    vfio_region_info region(unsigned index) const {
+        vfio_region_info info{.argsz = sizeof info, .index = index};
+        if (ioctl(device_.get(), VFIO_DEVICE_GET_REGION_INFO, &info) != 0)
+            fail_errno(fmt::format("cannot query region {} of {}", index, sysfs_.address()));
+        return info;
+    }
+
+    off_t config_position(unsigned offset, unsigned width) const {
+        if ((width != 1 && width != 2 && width != 4) || offset % width != 0 ||
+            offset >= config_.size)
+            reject("{}: its configuration space has no {} bytes at {:#x}", sysfs_.address(), width,
+                   offset);
+        return static_cast<off_t>(config_.offset + offset);
+    }
+
+    BarMapper& mapper(unsigned bar) {
+        if (!bars_[bar])
+            bars_[bar].emplace(sysfs_, bar, device_.get(), region(bar).offset);
+        return *bars_[bar];
+    }
+
+    SysfsDevice sysfs_;
+    std::shared_ptr<Group> group_;
+    FileDescriptor device_;  // closing it stops the function, before its mappings go with the group
+    vfio_region_info config_;
+    std::array<std::optional<BarMapper>, PCI_STD_NUM_BARS> bars_;
+    std::string obstacle_;
+};
+
+}  // namespace
+
+std::unique_ptr<pci::Function> open(std::string_view address) {
+    SysfsDevice device("/", canonical_address(address));
+    require_bound(device);
+    return std::make_unique<VfioFunction>(std::move(device));
+}
+
+}  // namespace ibdk::vfio

@@ -1,0 +1,52 @@
+#include "sim/qemu/chipset.hpp"
+
+#include "lib/base/fail.hpp"
+#include "sim/qemu/vtd.hpp"
+
+namespace ibdk::sim::qemu {
+
+void Chipset::send_msi(std::uint64_t address, std::uint32_t data) {
+    unanswered_.push_back(Request::msi);
+    channel_.send(fmt::format("writel {:#x} {:#x}\n", address, data));
+}
+
+void Chipset::read_iommu() {
+    ++iommu_reads_;
+    unanswered_.insert(unanswered_.end(), {Request::global_status, Request::root_table});
+    channel_.send(fmt::format("readl {:#x}\nreadq {:#x}\n", vtd::global_status_register,
+                              vtd::root_table_register));
+}
+
+std::optional<std::uint64_t> Chipset::root_table() const noexcept {
+    if ((global_status_ & vtd::translation_enabled) == 0)
+        return std::nullopt;
+    return root_table_;
+}
+
+void Chipset::serve() {
+    channel_.exchange();
+    std::string& input = channel_.input();
+    std::size_t used = 0;
+    for (std::size_t end = 0; (end = input.find('\n', used)) != std::string::npos; used = end + 1)
+        take_answer(std::string_view(input).substr(used, end - used));
+    input.erase(0, used);
+}
+
+void Chipset::take_answer(std::string_view line) {
+    constexpr std::string_view success = "OK";
+    if (unanswered_.empty() || !line.starts_with(success))
+        fail(std::errc::protocol_error, "unexpected answer from QEMU's qtest: {}", line);
+    const Request request = unanswered_.front();
+    unanswered_.pop_front();
+    if (request == Request::msi)
+        return;
+    const std::uint64_t value = std::stoull(std::string(line.substr(success.size())), nullptr, 16);
+    if (request == Request::global_status) {
+        global_status_ = value;
+    } else {
+        root_table_ = value;
+        --iommu_reads_;
+    }
+}
+
+}  // namespace ibdk::sim::qemu

@@ -1,0 +1,50 @@
+// A chip model as a PCI function of a QEMU guest, through the device x-pci-proxy-dev.
+#pragma once
+
+#include "lib/base/file_descriptor.hpp"
+#include "sim/pci/chip.hpp"
+#include "sim/qemu/chipset.hpp"
+#include "sim/qemu/guest_memory.hpp"
+
+#include <functional>
+
+namespace ibdk::sim::qemu {
+
+/// Its thread is the only one that uses the simulation, so it takes no lock.
+class ProxyDevice final : private Host {
+public:
+    /// Plugs in `chip`, as function 0 of `slot` on bus 0, until destroyed.
+    ProxyDevice(FileDescriptor socket, Chip& chip, unsigned slot, Chipset& chipset);
+    ~ProxyDevice() override { chip_.unplug(); }
+
+    /// The argument of QEMU's -device for the other end of the socket.
+    static std::string qemu_option(unsigned slot, int socket);
+
+    pollfd interest() const noexcept { return {.fd = socket_.get(), .events = POLLIN}; }
+    /// Answers one message, which has begun to arrive. After a register write, and while the
+    /// guest's processor still waits for it, calls `after_write`. Throws Error.
+    void serve(const std::function<void()>& after_write);
+
+    /// The guest changes its IOMMU tables without telling us, so call this before each step.
+    void forget_translations() noexcept { chip_.dma().invalidate(); }
+
+private:
+    struct Message;
+
+    Page translate(Iova page) noexcept override;
+    void deliver_msi(std::uint64_t address, std::uint32_t data) noexcept override;
+
+    bool receive(Message& message);
+    void reply(std::uint64_t value);
+    void map_memory(const Message& message);
+    void write_config(const Message& message);
+    std::uint64_t access_bar(const Message& message);
+
+    FileDescriptor socket_;
+    Chip& chip_;
+    unsigned slot_;
+    Chipset& chipset_;
+    GuestMemory memory_;
+};
+
+}  // namespace ibdk::sim::qemu

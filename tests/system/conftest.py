@@ -1,0 +1,157 @@
+"""Fixtures for the end-to-end tests, which run the built programs as a user would.
+
+IBDK_BUILD names the build directory (default: build/). Its programs, and the helpers under
+tests/peers, are put on PATH, in guests too.
+"""
+import os
+import shlex
+import signal
+import subprocess
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("IBDK_BUILD", SOURCE / "build")).resolve()
+
+
+def pytest_configure():
+    if not (BUILD / "bin").is_dir():
+        raise pytest.UsageError(f"{BUILD} is not a build of ibdk: build it, or set IBDK_BUILD")
+    peers = [folder for root in (BUILD, SOURCE)
+             for folder in sorted((root / "tests" / "peers").glob("*")) if folder.is_dir()]
+    folders = [BUILD / "bin", *peers, os.environ["PATH"], "/usr/sbin", "/sbin"]
+    os.environ["PATH"] = os.pathsep.join(map(str, folders))
+    # A test must not join a fabric that the developer is working in.
+    os.environ.pop("IBDK_SERVER", None)
+
+
+@pytest.fixture(scope="session")
+def source_dir():
+    return SOURCE
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    return BUILD
+
+
+def run_command(*words, status=0, timeout=120, input="", text=True, **options):
+    """Runs a command and returns its CompletedProcess.
+
+    Fails unless it exits with `status`; None accepts any. After `timeout` seconds its whole
+    process group is killed. Other options, such as `cwd` and `env`, go to Popen.
+    """
+    __tracebackhide__ = True
+    command = [str(word) for word in words]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                          stderr=subprocess.PIPE, start_new_session=True,
+                          errors="replace" if text else None, **options) as process:
+        try:
+            stdout, stderr = process.communicate(input or None, timeout=timeout)
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+    if status is not None and process.returncode != status:
+        pytest.fail(f"{shlex.join(command)[:500]} exited with {process.returncode}, not {status}\n"
+                    f"--- stdout\n{stdout[-6000:]}\n--- stderr\n{stderr[-12000:]}")
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
+@pytest.fixture(scope="session")
+def run():
+    """run("ibdk-testpmd", "--count", 10, status=0, timeout=120, input="") -> CompletedProcess"""
+    return run_command
+
+
+@dataclass
+class Check:
+    status: int
+    stdout: str
+    stderr: str
+
+
+@dataclass
+class GuestRun:
+    """What one boot gave. `result["name"]` is a Check; `result.output("name")` also asserts."""
+    checks: dict
+    process: subprocess.CompletedProcess
+    kernel_log: str
+
+    def __getitem__(self, name):
+        __tracebackhide__ = True
+        if name not in self.checks:
+            pytest.fail(f"the guest ended before '{name}' did:\n{self.process.stderr[-12000:]}")
+        return self.checks[name]
+
+    def output(self, name, status=0):
+        """The standard output of a check that must have exited with `status`."""
+        __tracebackhide__ = True
+        check = self[name]
+        if check.status != status:
+            pytest.fail(f"'{name}' exited with {check.status}, not {status}\n"
+                        f"--- stdout\n{check.stdout[-6000:]}\n--- stderr\n{check.stderr[-6000:]}\n"
+                        f"--- kernel\n{self.kernel_log[-3000:]}")
+        return check.stdout
+
+    def assert_clean(self):
+        """The guest ran to its end, and no model saw a violation or a DMA fault."""
+        __tracebackhide__ = True
+        if self.process.returncode != 0:
+            pytest.fail(f"ibdk-guest exited with {self.process.returncode}:\n"
+                        f"{self.process.stderr[-12000:]}")
+
+
+# Results are separated by NUL bytes. Streams go through files, so that a daemon that a check
+# leaves running can neither hold the run up nor write into another check's result.
+GUEST_PRELUDE = r"""
+wait_for() {
+    local deadline=$((SECONDS + $1))
+    shift
+    until eval "$*"; do
+        ((SECONDS < deadline)) || { echo "gave up waiting for: $*" >&2; return 1; }
+        sleep 0.2
+    done
+}
+run_check() {
+    (set -eo pipefail; eval "$2") </dev/null >"/run/$1.out" 2>"/run/$1.err"
+    local status=$?
+    printf '%s\0' "$1" "$status" "$(<"/run/$1.out")" "$(<"/run/$1.err")"
+}
+"""
+
+
+@pytest.fixture(scope="session")
+def guest(tmp_path_factory):
+    """Boots once and runs many checks, for a module-scoped fixture to share among its tests.
+
+        @pytest.fixture(scope="module")
+        def boot(guest):
+            return guest("--sim mlx5 --driver kernel", {"ibstat": "ibstat", ...})
+
+        def test_ibstat(boot):
+            assert "mlx5_0" in boot.output("ibstat")
+
+    Each check is bash, run in order in a subshell with `set -eo pipefail`; trailing newlines are
+    dropped from its streams. What it starts in the background goes on running. `setup` is run
+    first, for variables and functions that all checks share, and `wait_for SECONDS CONDITION`
+    repeats a condition until it holds. `wrapper` are words to put before ibdk-guest.
+    """
+    def boot(options, checks, setup="", timeout=300, wrapper=()):
+        folder = tmp_path_factory.mktemp("guest")
+        script, log = folder / "checks.sh", folder / "kernel.log"
+        calls = [f"run_check {number} {shlex.quote(textwrap.dedent(body))}"
+                 for number, body in enumerate(checks.values())]
+        script.write_text("\n".join([GUEST_PRELUDE, textwrap.dedent(setup), *calls, ""]))
+        words = shlex.split(options) if isinstance(options, str) else options
+        process = run_command(*wrapper, "ibdk-guest", *words, "--timeout", timeout,
+                              "--kernel-log", log, "--", "bash", script,
+                              status=None, timeout=timeout + 60, cwd=folder)
+        fields = iter(process.stdout.split("\0"))
+        results = {name: Check(int(status), stdout, stderr)
+                   for name, _, status, stdout, stderr in zip(checks, *[fields] * 4)}
+        return GuestRun(results, process, log.read_text(errors="replace") if log.exists() else "")
+
+    return boot
