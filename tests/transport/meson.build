@@ -1,0 +1,3 @@
+unit_tests += {'transport': {
+    'sources': files('errors_test.cpp', 'mock_chip.cpp', 'reliable_test.cpp', 'unreliable_test.cpp'),
+}}

@@ -1,0 +1,1 @@
+unit_tests += {'wire': {'sources': files('packet_test.cpp')}}
