@@ -12,9 +12,6 @@
 namespace ibdk::app {
 namespace {
 
-/// Statements that this discards need no libibdk-sim to link.
-constexpr bool with_sim = IBDK_WITH_SIM != 0;
-
 /// Runs `step`, and blames the command line if it rejects its input.
 template <class Step>
 auto from_command_line(std::string_view option, Step&& step) {
@@ -91,6 +88,7 @@ struct Adapters::State {
     std::optional<Eal> eal;
     std::shared_ptr<sim::Simulation> simulation;
     bool stepped = false;
+    bool configured = false;
     std::vector<std::shared_ptr<Device>> devices;
     std::vector<PortOf> ports;
 
@@ -151,7 +149,7 @@ Adapters::Adapters(const AdapterOptions& given) : state_(std::make_unique<State>
             fail(std::errc::no_such_device, "no port is in InfiniBand mode: change LINK_TYPE_P1 "
                                             "to IB with mstconfig, and restart the machine");
         if (options.configures_subnet())
-            configure_subnet(*this, options.pkeys);
+            state_->configured = configure_subnet(*this, options.pkeys);
     } catch (const Error&) {
         // A broken rule is the cause of whatever went wrong after it.
         state_->check_violations();
@@ -169,6 +167,10 @@ std::span<const std::shared_ptr<Device>> Adapters::devices() const noexcept {
 
 std::span<const Adapters::PortOf> Adapters::ports() const noexcept {
     return state_->ports;
+}
+
+bool Adapters::configured() const noexcept {
+    return state_->configured;
 }
 
 const Eal& Adapters::eal() const noexcept {

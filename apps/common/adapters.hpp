@@ -23,6 +23,9 @@ class Simulation;
 
 namespace ibdk::app {
 
+/// Statements that `if constexpr (with_sim)` discards need no libibdk-sim to link.
+inline constexpr bool with_sim = IBDK_WITH_SIM != 0;
+
 /// "8" is the default key and seven more; "0xffff,0x8001,0x0002" is those keys, the last a
 /// limited member. Throws UsageError.
 std::vector<Pkey> parse_pkeys(std::string_view text);
@@ -73,6 +76,8 @@ public:
     };
     std::span<const PortOf> ports() const noexcept;
 
+    /// Whether the configurator ran, and found no subnet manager to stand back for.
+    bool configured() const noexcept;
     const Eal& eal() const noexcept;
     /// Null on real adapters.
     sim::Simulation* simulation() const noexcept;
@@ -100,9 +105,9 @@ private:
 /// Runs the configurator, and notes what it left out. Returns false if it stood back.
 bool configure_subnet(const Adapters& adapters, const std::vector<Pkey>& pkeys);
 
-/// Polls `services`, which must include every port of `adapters`, until each adapter has an Active
-/// port and no port with a link is still waiting. Notes what it is waiting for, and returns false
-/// if a signal ends the wait. Throws Error after `timeout`.
+/// Polls `services`, those of the ports that no other thread polls, until each adapter has an
+/// Active port and no port with a link is still waiting. Notes what it is waiting for, and returns
+/// false if a signal ends the wait. Throws Error after `timeout`.
 bool wait_until_active(Adapters& adapters, std::span<mad::Service* const> services,
                        Clock::Duration timeout = std::chrono::seconds(60));
 

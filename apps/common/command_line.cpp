@@ -46,6 +46,14 @@ std::uint64_t parse_number(std::string_view text, std::uint64_t least, std::uint
     bad_usage("'{}' is not a whole number from {} to {}", text, least, most);
 }
 
+double parse_real(std::string_view text, double least, double most) {
+    double value = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+    if (error == std::errc{} && end == text.end() && value >= least && value <= most)
+        return value;
+    bad_usage("'{}' is not a number from {} to {}", text, least, most);
+}
+
 std::vector<std::string> split_list(std::string_view text) {
     std::vector<std::string> items;
     for (std::size_t start = 0; start <= text.size();) {
@@ -116,10 +124,8 @@ void CommandLine::texts(const std::string& names, const std::string& value,
 
 void CommandLine::real(const std::string& names, const std::string& value, double& target,
                        const std::string& help, double least, double most) {
-    const auto parser = [&target, least, most](std::string_view word) {
-        const auto [end, error] = std::from_chars(word.begin(), word.end(), target);
-        if (error != std::errc{} || end != word.end() || !(target >= least && target <= most))
-            bad_usage("'{}' is not a number from {} to {}", word, least, most);
+    const auto parser = [&target, least, most](const std::string& word) {
+        target = parse_real(word, least, most);
     };
     custom(names, value, parser, help);
 }

@@ -17,6 +17,7 @@ namespace ibdk::app {
 
 /// A decimal or 0x-prefixed number from `least` to `most`. Throws UsageError.
 std::uint64_t parse_number(std::string_view text, std::uint64_t least, std::uint64_t most);
+double parse_real(std::string_view text, double least, double most);
 /// "a,b" gives {"a", "b"}. An empty item throws UsageError.
 std::vector<std::string> split_list(std::string_view text);
 

@@ -1,6 +1,9 @@
 ibdk_sources += files(
     'agent_table.cpp',
     'channel.cpp',
+    'configurator.cpp',
+    'configurator_smp.cpp',
+    'configurator_subnet.cpp',
     'directed_route.cpp',
     'dispatcher.cpp',
     'mailroom.cpp',

@@ -177,13 +177,11 @@ PollLoop::Task PollLoop::publish(const std::string& name, std::function<Counters
     };
     const auto source = std::make_shared<Source>(Source{std::move(read)});
     source->listing = telemetry::add_source(name, [this, weak = std::weak_ptr(source)] {
-        // If the message is dropped or the source gone, the asker sees a broken promise.
-        const auto answer = std::make_shared<std::promise<Counters>>();
+        // If the message is dropped, the source gone or `read` fails, only the asker hears of it.
+        const auto answer = std::make_shared<std::packaged_task<Counters()>>(
+            [weak] { return std::shared_ptr<Source>(weak)->read(); });
         std::future<Counters> future = answer->get_future();
-        state_->mailbox.put([weak, answer] {
-            if (const auto held = weak.lock())
-                answer->set_value(held->read());
-        });
+        state_->mailbox.put([answer] { (*answer)(); });
         return future;
     });
     return Task(source);

@@ -1,0 +1,8 @@
+test('poll',
+    executable('test-poll', 'main.cpp', 'eal_test.cpp', 'poll_loop_test.cpp',
+        dependencies: [ibdk, gtest],
+        override_options: test_options,
+    ),
+    protocol: 'gtest',
+    timeout: 300,
+)
