@@ -3,6 +3,7 @@
 
 #include <ibdk/sim.hpp>
 
+#include "lib/base/file_descriptor.hpp"
 #include "sim/chip_type.hpp"
 #include "sim/pci/violations.hpp"
 #include "sim/pci/world.hpp"
@@ -10,6 +11,7 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <thread>
 
 namespace ibdk::sim {
@@ -59,9 +61,9 @@ private:
     bool try_lock() noexcept;
     bool step_locked() noexcept;
     Duration next_timer_locked() const noexcept;
-    void skip_time(Duration longest) noexcept;
+    void use_real_time(bool real) noexcept;
     void run() noexcept;
-    void sleep(Duration longest) noexcept;
+    void sleep(Duration longest, int alarm) const noexcept;
 
     Options options_;
     std::map<NodeId, ChipChoice> choices_;
@@ -72,11 +74,31 @@ private:
 
     std::atomic<bool> locked_{false};
     std::atomic<unsigned> waiters_{0};
-    std::atomic<Duration> simulated_now_{};
+    std::atomic<bool> real_time_;
+    std::atomic<Duration> time_{};         // while it is simulated
+    std::atomic<Duration> real_offset_{};  // from the machine's clock, while it is real
+
+    std::mutex thread_mutex_;
     std::atomic<bool> threaded_{false};
-    std::atomic<bool> idle_{false};  // as the thread last found it
     bool sleeping_ = false;
+    FileDescriptor alarm_;  // wakes the thread
     std::thread thread_;
+};
+
+/// Holds the lock for a call from outside a step. The fabric sees the present time, and a
+/// sleeping thread wakes for what the call has left to do.
+class FabricAccess {
+public:
+    explicit FabricAccess(Core& core) noexcept;
+    ~FabricAccess();
+    FabricAccess(const FabricAccess&) = delete;
+    FabricAccess& operator=(const FabricAccess&) = delete;
+
+    Fabric& operator*() const noexcept { return core_.fabric(); }
+    Fabric* operator->() const noexcept { return &core_.fabric(); }
+
+private:
+    Core& core_;
 };
 
 }  // namespace ibdk::sim

@@ -1,7 +1,8 @@
-sim_sources = []
+sim_sources = files('chip_type.cpp', 'core.cpp', 'simulation.cpp', 'text.cpp')
 sim_deps = [ibdk]
 subdir('pci')
 subdir('fabric')
+subdir('topology')
 subdir('mlx5')
 libibdk_sim = shared_library('ibdk-sim', sim_sources,
     dependencies: sim_deps,

@@ -149,7 +149,7 @@ public:
     NodeId find_node(std::string_view name) const;
     /// The host that the topology file was initiated from, else the first.
     NodeId default_node() const;
-    /// Zero until a subnet manager has assigned one. A switch's LID is that of its port 0.
+    /// The topology file's, or zero, until a subnet manager assigns one. A switch has one LID.
     Lid lid(PortId port) const;
     /// How many ports with a link that can be reached from `node` are not Active.
     std::size_t inactive_ports(NodeId node) const;
@@ -167,6 +167,7 @@ public:
     /// Its pause() steps the simulation, unless that has a thread of its own.
     Clock& clock() const noexcept;
     /// Steps the simulation on a thread of its own until stop_thread() or its destruction.
+    /// Meanwhile time is real.
     void start_thread();
     void stop_thread() noexcept;
 
@@ -214,6 +215,7 @@ public:
 
     Traffic traffic(PortId port) const;
     std::vector<Drop> drops() const;
+    /// Over all ports.
     std::uint64_t drop_count(DropReason reason) const;
 
     /// How often a driver has done what would break or hang silicon.

@@ -9,6 +9,8 @@
 namespace ibdk::wire {
 
 inline constexpr std::size_t smp_data_size = 64;
+/// The subnet prefix that a port has until a subnet manager gives it another.
+inline constexpr std::uint64_t link_local_prefix = 0xfe80ULL << 48;
 
 enum class NodeType : std::uint8_t { channel_adapter = 1, switch_node = 2, router = 3 };
 

@@ -55,7 +55,7 @@ struct NodePort {
 
     Node* node = nullptr;
     Link* link = nullptr;      ///< null without a cable
-    NodePort* peer = nullptr;  ///< null unless the link is up and ends in this process
+    NodePort* peer = nullptr;  ///< null unless the link is up
     std::uint8_t number = 0;
     bool fdr10_enabled = true;
     /// The port's state, as a Get returns it but for LocalPortNum.

@@ -1,0 +1,255 @@
+#include "sim/core.hpp"
+
+#include "lib/base/fail.hpp"
+#include "sim/fabric/cable.hpp"
+#include "sim/fabric/cable_handshake.hpp"
+#include "sim/fabric/fabric.hpp"
+#include "sim/pci/chip.hpp"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <csignal>
+
+namespace ibdk::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Clock::Duration tick = 1us;
+/// The kernel's default timer slack: a shorter sleep would take this long anyway.
+constexpr Clock::Duration shortest_sleep = 50us;
+/// How long the thread looks for more work before it sleeps.
+constexpr Clock::Duration linger = 200us;
+
+/// A thread that inherits the one core of an lcore would only take turns with it.
+void use_any_core() noexcept {
+    cpu_set_t cores;
+    std::memset(&cores, 0xff, sizeof cores);
+    ::pthread_setaffinity_np(::pthread_self(), sizeof cores, &cores);
+}
+
+}  // namespace
+
+Core::Core(const Topology& topology, std::map<NodeId, ChipChoice> chips, Options options)
+    : options_(std::move(options)),
+      choices_(std::move(chips)),
+      fabric_(std::make_unique<Fabric>(topology, options_.seed)),
+      cables_(std::make_unique<CableSet>(*fabric_)),
+      real_time_(options_.time == Time::real) {}
+
+Core::~Core() {
+    stop_thread();
+}
+
+Chip& Core::attach(NodeId host, std::string_view chip) {
+    const FabricAccess fabric(*this);
+    AdapterNode& node = fabric->host(host);
+    if (is_taken(node))
+        fail(std::errc::device_or_resource_busy, "the host \"{}\" is in use", label(node));
+    const auto listed = choices_.find(host);
+    const ChipChoice choice =
+        chip.empty() && listed != choices_.end() ? listed->second : choose_chip(chip);
+
+    ChipContext context{fmt::format("sim{}", host), node, violations_};
+    if (options_.trace_commands)
+        context.trace = [this, name = context.name](std::string_view line) {
+            options_.trace_commands(name, line);
+        };
+    return *seats_.emplace_back(Seat{host, choice.type->make(choice.profile, context)}).chip;
+}
+
+void Core::detach(Chip& chip) noexcept {
+    const FabricAccess fabric(*this);
+    std::erase_if(seats_, [&](const Seat& seat) { return seat.chip.get() == &chip; });
+}
+
+Chip* Core::chip(NodeId host) noexcept {
+    const auto seat = std::ranges::find(seats_, host, &Seat::host);
+    return seat != seats_.end() ? seat->chip.get() : nullptr;
+}
+
+bool Core::step() noexcept {
+    if (!try_lock())
+        return false;
+    const bool worked = step_locked();
+    unlock();
+    return worked;
+}
+
+bool Core::step_locked() noexcept {
+    if (!real_time_.load(std::memory_order_relaxed))
+        time_.store(now() + tick, std::memory_order_relaxed);
+    const Duration time = now();
+    fabric_->set_now(time);
+    bool worked = fabric_->run_timers();
+    worked |= cables_->poll();
+    worked |= fabric_->deliver();
+    for (const Seat& seat : seats_) {
+        worked |= seat.chip->step(time);
+        // At once, while the packets are in the cache and their buffers few.
+        worked |= fabric_->deliver();
+    }
+    cables_->flush();
+    return worked;
+}
+
+Clock::Duration Core::next_timer() noexcept {
+    const std::lock_guard guard(*this);
+    return next_timer_locked();
+}
+
+Clock::Duration Core::next_timer_locked() const noexcept {
+    Duration next = cables_->has_output() ? fabric_->now() : fabric_->next_timer();
+    for (const Seat& seat : seats_)
+        next = std::min(next, seat.chip->next_timer());
+    return next;
+}
+
+Clock::Duration Core::now() const noexcept {
+    // Acquire load: pairs with use_real_time(), which stores the time before the mode.
+    if (real_time_.load(std::memory_order_acquire))
+        return Clock::system().now() + real_offset_.load(std::memory_order_relaxed);
+    return time_.load(std::memory_order_relaxed);
+}
+
+void Core::use_real_time(bool real) noexcept {
+    const std::lock_guard guard(*this);
+    if (real == real_time_)
+        return;
+    if (real)
+        real_offset_ = now() - Clock::system().now();
+    else
+        time_ = now();
+    real_time_ = real;
+}
+
+void Core::pause(Duration longest) noexcept {
+    if (threaded_.load(std::memory_order_relaxed)) {
+        // The thread may need this very core.
+        if (longest < shortest_sleep)
+            return std::this_thread::yield();
+        return Clock::system().pause(longest);
+    }
+    std::unique_lock guard(*this);
+    if (step_locked())
+        return;
+    const Duration time = fabric_->now();
+    const Duration idle = std::min(longest, std::max(next_timer_locked(), time) - time);
+    if (!real_time_) {
+        // The next step adds its tick.
+        time_ = time + std::clamp<Duration>(idle, tick, 24h) - tick;
+    } else if (idle >= shortest_sleep) {
+        guard.unlock();
+        sleep(idle, -1);
+    }
+}
+
+void Core::sleep(Duration longest, int alarm) const noexcept {
+    std::array<pollfd, 2> watched{{{cables_->descriptor(), POLLIN}, {alarm, POLLIN}}};
+    const timespec timeout{longest / 1s, (longest % 1s).count()};
+    ::ppoll(watched.data(), watched.size(), &timeout, nullptr);
+}
+
+// The lock is taken for every doorbell and step, nearly always by the same thread, so it is a
+// flag. A stepping loop would starve the others: it stands back while any of them waits.
+
+bool Core::try_lock() noexcept {
+    return waiters_.load(std::memory_order_relaxed) == 0 &&
+           !locked_.exchange(true, std::memory_order_acquire);
+}
+
+void Core::lock() noexcept {
+    if (try_lock()) [[likely]]
+        return;
+    constexpr unsigned spins = 256;
+    // Those who came earlier go first, unless they have lost their cores.
+    for (unsigned i = 0; i < spins && waiters_.load(std::memory_order_relaxed) != 0; ++i)
+        Clock::system().pause({});
+    ++waiters_;
+    for (unsigned i = 0; locked_.load(std::memory_order_relaxed) ||
+                         locked_.exchange(true, std::memory_order_acquire);
+         ++i) {
+        if (i < spins)
+            Clock::system().pause({});
+        else
+            std::this_thread::yield();
+    }
+    --waiters_;
+}
+
+void Core::notify() noexcept {
+    if (sleeping_) [[unlikely]] {
+        sleeping_ = false;
+        ::eventfd_write(alarm_.get(), 1);
+    }
+}
+
+void Core::start_thread() {
+    const std::lock_guard guard(thread_mutex_);
+    if (thread_.joinable())
+        return;
+    if (!alarm_)
+        alarm_ = FileDescriptor(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (!alarm_)
+        fail_errno("eventfd");
+    use_real_time(true);
+    threaded_ = true;
+    thread_ = std::thread([this] { run(); });
+}
+
+void Core::stop_thread() noexcept {
+    const std::lock_guard guard(thread_mutex_);
+    if (!thread_.joinable())
+        return;
+    threaded_ = false;
+    ::eventfd_write(alarm_.get(), 1);
+    thread_.join();
+    use_real_time(options_.time == Time::real);
+}
+
+void Core::run() noexcept {
+    // Signals are for the program's own threads.
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    ::pthread_setname_np(::pthread_self(), "ibdk-sim");
+    use_any_core();
+
+    Duration last_work = now();
+    while (threaded_.load(std::memory_order_relaxed)) {
+        std::unique_lock guard(*this);
+        sleeping_ = false;
+        const bool worked = step_locked();
+        const Duration time = fabric_->now();
+        if (worked) {
+            last_work = time;
+            continue;
+        }
+        const Duration idle =
+            time - last_work < linger ? Duration{} : std::max(next_timer_locked(), time) - time;
+        const bool sleeps = sleeping_ = idle >= shortest_sleep;
+        guard.unlock();
+        if (sleeps) {
+            sleep(std::min<Duration>(idle, 1s), alarm_.get());
+            eventfd_t count = 0;
+            ::eventfd_read(alarm_.get(), &count);
+        } else {
+            std::this_thread::yield();
+        }
+    }
+}
+
+FabricAccess::FabricAccess(Core& core) noexcept : core_(core) {
+    core_.lock();
+    core_.fabric().set_now(core_.now());
+}
+
+FabricAccess::~FabricAccess() {
+    core_.notify();
+    core_.unlock();
+}
+
+}  // namespace ibdk::sim

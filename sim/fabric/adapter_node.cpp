@@ -1,0 +1,74 @@
+#include "sim/fabric/adapter_node.hpp"
+
+#include "sim/fabric/fabric.hpp"
+#include "sim/fabric/traps.hpp"
+
+namespace ibdk::sim {
+namespace {
+
+namespace capability = wire::port_capability;
+
+/// The bits that say what software runs on the host.
+constexpr std::uint32_t host_capabilities =
+    capability::is_sm | capability::sm_disabled | capability::communication_management |
+    capability::snmp_tunneling | capability::device_management | capability::vendor_class |
+    capability::boot_management;
+
+}  // namespace
+
+AdapterNode::AdapterNode(Fabric& fabric, NodeId id, const NodeSpec& spec)
+    : Node(fabric, id, spec), pool_(fabric.pool()) {}
+
+void AdapterNode::detach() noexcept {
+    client_ = nullptr;
+    restore_capability_masks();
+}
+
+void AdapterNode::send(unsigned port, std::size_t size) noexcept {
+    assert(next_packet_ && size >= wire::min_packet_size && size <= wire::max_packet_size);
+    next_packet_->size = size;
+    fabric().send(this->port(port), std::move(next_packet_));
+}
+
+bool AdapterNode::congested(unsigned port) const noexcept {
+    const Link* link = this->port(port).link;
+    return link != nullptr && link->extension != nullptr && link->extension->congested();
+}
+
+void AdapterNode::drop(unsigned port, DropReason reason, const wire::PacketView& packet) noexcept {
+    NodePort& in = this->port(port);
+    if (reason == DropReason::bad_pkey || reason == DropReason::bad_qkey)
+        drop_for_bad_key(in, reason, packet);
+    else if (packet.lrh().get(wire::Lrh::vl) == wire::management_vl)
+        fabric().drop(in, reason, packet.bytes(), ErrorCounter::vl15_dropped);
+    else
+        fabric().drop(in, reason, packet.bytes());
+}
+
+void AdapterNode::set_capability_mask(unsigned port, std::uint32_t mask) noexcept {
+    NodePort& changed = this->port(port);
+    const std::uint32_t before = changed.info.get(wire::PortInfo::capability_mask);
+    const std::uint32_t after = (before & ~host_capabilities) | (mask & host_capabilities);
+    changed.info.set(wire::PortInfo::capability_mask, after);
+    if (after != before)
+        trap_local_change(changed, LocalChange::capability_mask);
+}
+
+void AdapterNode::restore_capability_masks() noexcept {
+    for (const NodePort& each : ports())
+        set_capability_mask(each.number, 0);
+}
+
+void AdapterNode::deliver(NodePort& port, const wire::PacketView& packet) noexcept {
+    if (client_ != nullptr && !muted) [[likely]]
+        client_->receive(port, packet);
+    else
+        answer(port.number, packet);
+}
+
+void AdapterNode::port_changed(NodePort& port, PortChange change) noexcept {
+    if (client_ != nullptr)
+        client_->port_changed(port, change);
+}
+
+}  // namespace ibdk::sim

@@ -1,0 +1,62 @@
+// The records that two simulations exchange over a socket.
+#pragma once
+
+#include "lib/base/file_descriptor.hpp"
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace ibdk::sim {
+
+/// Packs records into the messages of a SOCK_SEQPACKET socket, so that a burst of packets costs
+/// one system call. It never blocks, and trusts nothing that it reads. One thread at a time.
+class CableChannel {
+public:
+    enum class Kind : std::uint8_t {
+        hello = 1,  ///< `port` is the protocol's version, and the bytes name a host
+        refusal,    ///< why the host cannot be had
+        node,       ///< the host that was granted; a `node_port` follows for each of its ports
+        node_port,
+        state,  ///< of the sender's end of a link
+        packet,
+    };
+
+    struct Record {
+        Kind kind{};
+        std::uint8_t port = 0;
+        std::span<const std::byte> bytes;
+    };
+
+    explicit CableChannel(FileDescriptor socket);
+
+    int descriptor() const noexcept { return socket_.get(); }
+    /// The peer has gone, or has sent what is no record.
+    bool closed() const noexcept { return closed_; }
+    void close() noexcept { closed_ = true; }
+
+    void append(const Record& record);
+    /// Sends as much as the socket takes.
+    void flush() noexcept;
+    /// The messages that wait to be sent.
+    std::size_t backlog() const noexcept { return outgoing_.size(); }
+
+    /// Reads a message, if the last one has been used up and another is there.
+    void receive() noexcept;
+    /// The next record of that message. Its bytes last until receive().
+    std::optional<Record> next() noexcept;
+
+    static constexpr std::size_t max_message_size = 64 * 1024;
+
+private:
+    FileDescriptor socket_;
+    std::deque<std::vector<std::byte>> outgoing_;
+    std::vector<std::byte> incoming_;
+    std::span<const std::byte> unread_;
+    bool closed_ = false;
+};
+
+}  // namespace ibdk::sim

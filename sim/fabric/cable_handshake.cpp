@@ -1,0 +1,163 @@
+#include "sim/fabric/cable_handshake.hpp"
+
+#include "lib/base/fail.hpp"
+#include "sim/fabric/fabric.hpp"
+#include "sim/text.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <algorithm>
+
+namespace ibdk::sim {
+namespace {
+
+using Kind = CableChannel::Kind;
+using wire::NodeInfo;
+
+constexpr std::uint8_t protocol_version = 1;
+constexpr int patience_s = 30;
+constexpr std::size_t longest_name = 1024;
+
+/// A `node` record is a NodeInfo and then the description; this is a `node_port` record.
+struct PortRecord : wire::BigEndianLayout<PortRecord, 16> {
+    static constexpr Field64<0x0, Guid> guid{};
+    static constexpr Field<0x8, 31, 16, Lid> lid{};
+    static constexpr Field<0x8, 2, 0, std::uint8_t> lmc{};
+    static constexpr Field<0xc, 15, 8, std::uint8_t> lanes{};  // zero without a cable
+    static constexpr Field<0xc, 2, 0, LinkSpeed> speed{};
+};
+
+std::string_view as_text(std::span<const std::byte> bytes) noexcept {
+    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+FileDescriptor connect_to(const std::string& path) {
+    sockaddr_un address{.sun_family = AF_UNIX};
+    if (path.empty() || path.size() >= sizeof address.sun_path)
+        reject("\"{}\" cannot be the path of a socket", excerpt(path));
+    path.copy(address.sun_path, path.size());
+    FileDescriptor socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+    const timeval patience{.tv_sec = patience_s};
+    if (!socket ||
+        ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) ||
+        ::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0)
+        fail_errno("cannot reach a running fabric (start one with ibdk-serve or ibdk-run) at " +
+                   path);
+    return socket;
+}
+
+CableChannel::Record await(CableChannel& channel, Kind kind, std::size_t least_size) {
+    const auto deadline = Clock::system().now() + std::chrono::seconds(patience_s);
+    for (;;) {
+        channel.flush();
+        channel.receive();
+        if (const auto record = channel.next()) {
+            if (record->kind == Kind::refusal)
+                reject("{}", printable(as_text(record->bytes)));
+            if (record->kind != kind || record->bytes.size() < least_size)
+                fail(std::errc::protocol_error, "what answers on the socket is not a fabric");
+            return *record;
+        }
+        if (channel.closed())
+            fail(std::errc::connection_reset,
+                 "the fabric closed the connection: it admits only its own user or group");
+        if (Clock::system().now() > deadline)
+            fail(std::errc::timed_out, "the fabric did not answer within {} s", patience_s);
+        pollfd readable{.fd = channel.descriptor(), .events = POLLIN};
+        ::poll(&readable, 1, 100);
+    }
+}
+
+/// A link can be carried on from one of its ends only.
+bool has_extended_link(Node& node) noexcept {
+    return std::ranges::any_of(node.ports(), [](const NodePort& port) {
+        return port.link != nullptr && port.link->extension != nullptr;
+    });
+}
+
+AdapterNode& choose_host(Fabric& fabric, std::string_view name) {
+    if (!name.empty()) {
+        AdapterNode& host = fabric.host(fabric.find_node(name).id());
+        if (is_taken(host))
+            reject("the host \"{}\" is in use: name another", label(host));
+        if (has_extended_link(host))
+            reject("the host \"{}\" is cabled straight to one that another process has",
+                   label(host));
+        return host;
+    }
+    const auto nodes = fabric.nodes();
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+        Node& node = *nodes[(fabric.default_node() + i) % nodes.size()];
+        if (!node.is_switch() && !is_taken(fabric.host(node.id())) && !has_extended_link(node))
+            return fabric.host(node.id());
+    }
+    reject("every host of the fabric is in use");
+}
+
+void describe(AdapterNode& host, CableChannel& channel) {
+    const std::string node = std::string(as_text(host.info().bytes())) + host.description();
+    channel.append({Kind::node, 0, std::as_bytes(std::span(node))});
+    for (const NodePort& port : host.ports()) {
+        PortRecord record;
+        record.set(PortRecord::guid, port.guid)
+            .set(PortRecord::lid, port.lid())
+            .set(PortRecord::lmc, port.lmc());
+        if (port.link != nullptr)
+            record.set(PortRecord::lanes, port.link->rate_of(port).lanes)
+                .set(PortRecord::speed, port.link->rate_of(port).speed);
+        channel.append({Kind::node_port, port.number, record.bytes()});
+    }
+}
+
+}  // namespace
+
+GrantedHost request_host(const std::string& socket, const std::string& name) {
+    if (name.size() > longest_name)
+        reject("\"{}\" is too long for the name of a host", excerpt(name));
+    GrantedHost host{std::make_unique<CableChannel>(connect_to(socket))};
+    host.channel->append({Kind::hello, protocol_version, std::as_bytes(std::span(name))});
+
+    const auto node = await(*host.channel, Kind::node, NodeInfo::size).bytes;
+    const NodeInfo& info = NodeInfo::at(node.data());
+    host.node = {.port_count = info.get(NodeInfo::num_ports),
+                 .device_id = info.get(NodeInfo::device_id),
+                 .vendor_id = info.get(NodeInfo::vendor_id),
+                 .guid = info.get(NodeInfo::node_guid),
+                 .system_image_guid = info.get(NodeInfo::system_image_guid),
+                 .name = name,
+                 .description = std::string(as_text(node.subspan(NodeInfo::size)))};
+    for (unsigned number = 1; number <= host.node.port_count; ++number) {
+        const auto& port =
+            PortRecord::at(await(*host.channel, Kind::node_port, PortRecord::size).bytes.data());
+        host.node.end_ports.push_back({static_cast<std::uint8_t>(number),
+                                       port.get(PortRecord::guid), port.get(PortRecord::lid),
+                                       port.get(PortRecord::lmc)});
+        if (const std::uint8_t lanes = port.get(PortRecord::lanes); lanes != 0)
+            host.links.emplace_back(number, LinkRate{lanes, port.get(PortRecord::speed)});
+    }
+    return host;
+}
+
+AdapterNode* grant_host(Fabric& fabric, CableChannel& channel, const CableChannel::Record& hello) {
+    try {
+        if (hello.kind != Kind::hello || hello.port != protocol_version)
+            reject("the fabric runs another version of ibdk");
+        AdapterNode& host = choose_host(fabric, as_text(hello.bytes));
+        describe(host, channel);
+        return &host;
+    } catch (const Error& error) {
+        channel.append(
+            {Kind::refusal, 0, std::as_bytes(std::span(std::string_view(error.what())))});
+        return nullptr;
+    }
+}
+
+bool is_taken(AdapterNode& host) noexcept {
+    return host.has_client() || std::ranges::any_of(host.ports(), [](const NodePort& port) {
+               return port.link != nullptr && port.link->proxy == &port;
+           });
+}
+
+}  // namespace ibdk::sim

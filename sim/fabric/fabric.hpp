@@ -1,0 +1,113 @@
+// Nodes, the links between them, and the packets on their way.
+#pragma once
+
+#include "sim/fabric/adapter_node.hpp"
+#include "sim/fabric/link.hpp"
+#include "sim/fabric/port_records.hpp"
+
+#include <functional>
+#include <map>
+#include <vector>
+
+namespace ibdk::sim {
+
+struct Topology;
+
+/// A packet crosses all the switches on its way inside the call that sends it, in the buffer it
+/// was built in, and then waits in one queue for deliver(). So there are no credits and no
+/// congestion, and a node costs nothing while no packet is for it.
+///
+/// Every call is made under the simulation's lock.
+class Fabric {
+public:
+    using Duration = Clock::Duration;
+
+    Fabric(const Topology& topology, std::uint64_t seed);
+    ~Fabric();
+
+    std::span<const std::unique_ptr<Node>> nodes() const noexcept { return nodes_; }
+    std::span<Link> links() noexcept { return links_; }
+    NodeId default_node() const noexcept { return default_node_; }
+    PacketPool& pool() noexcept { return pool_; }
+
+    // These throw Error if there is no such thing.
+    Node& node(NodeId id) const;
+    Node& find_node(std::string_view name) const;
+    AdapterNode& host(NodeId id) const;
+    NodePort& port(PortId id) const;
+    Link& link(PortId id) const;
+
+    // Time.
+
+    Duration now() const noexcept { return now_; }
+    void set_now(Duration now) noexcept { now_ = now; }
+    void after(Duration delay, std::function<void()> action);
+    /// now() if packets wait to be delivered, and Duration::max() if nothing is due.
+    Duration next_timer() const noexcept;
+    /// Both return whether there was anything to do.
+    bool run_timers() noexcept { return !timers_.empty() && run_due_timers(); }
+    bool deliver() noexcept { return !arrivals_.empty() && deliver_arrivals(); }
+
+    // Packets.
+
+    /// Gives a new packet its VL and CRCs and sends it: out of an adapter's or a switch's
+    /// external port, or by the forwarding tables from a switch's port 0.
+    void send(NodePort& source, PacketPtr packet) noexcept;
+    /// Puts a sealed packet on the port's link, if the port's state and MTU allow.
+    void transmit(NodePort& out, PacketPtr packet) noexcept;
+    /// Takes a packet that has come from the port for which `proxy` stands.
+    void inject(NodePort& proxy, PacketPtr packet) noexcept;
+    /// Queues a packet for the node of the port by which it came.
+    void enqueue(NodePort& in, PacketPtr packet) noexcept {
+        packet->port = &in;
+        arrivals_.push(std::move(packet));
+    }
+    /// Whether the packet now under way may be copied once more. Multicast tables that form a
+    /// loop would otherwise multiply it without end.
+    bool may_replicate() noexcept { return replicas_++ < 2 * links_.size(); }
+
+    void drop(NodePort& port, DropReason reason, std::span<const std::byte> packet,
+              std::optional<ErrorCounter> counter = std::nullopt) noexcept;
+    std::vector<Drop> drops() const;
+    void forget_drops() noexcept;
+
+    // Faults and captures.
+
+    /// Throws Error for a fraction or a time out of range.
+    void set_faults(std::span<Link> links, const Faults& faults);
+    /// Every packet, or with `link` those that cross it. Ends the capture that it replaces.
+    void start_capture(const std::string& path, Link* link);
+    void stop_captures();
+
+    /// A transaction ID for a trap.
+    std::uint64_t next_tid() noexcept { return ++last_tid_; }
+
+private:
+    bool run_due_timers() noexcept;
+    bool deliver_arrivals() noexcept;
+    void cross(NodePort& out, PacketPtr packet) noexcept;
+    void cross_with_faults(NodePort& out, PacketPtr packet) noexcept;
+    void reach(NodePort& in, PacketPtr packet) noexcept;
+    void arrive(NodePort& in, PacketPtr packet) noexcept;
+    bool is_intact(NodePort& in, Packet& packet) noexcept;
+    void schedule_flap(Link& link);
+    /// Uniform in [0, 1).
+    double random() noexcept;
+
+    PacketPool pool_;
+    std::vector<std::unique_ptr<Node>> nodes_;
+    std::vector<Link> links_;
+    NodeId default_node_;
+    PacketQueue arrivals_;
+    std::multimap<Duration, std::function<void()>> timers_;
+    std::unique_ptr<wire::CaptureFile> capture_;
+    Duration now_{};
+    std::size_t replicas_ = 0;
+    std::uint64_t random_state_;
+    std::uint64_t last_tid_ = 0;
+};
+
+/// A node for a message: its description, or its name if it has none.
+std::string label(const Node& node);
+
+}  // namespace ibdk::sim

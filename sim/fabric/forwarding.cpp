@@ -1,0 +1,166 @@
+// The way of a packet from port to port.
+
+#include "lib/wire/crc.hpp"
+#include "sim/fabric/fabric.hpp"
+#include "sim/fabric/switch_node.hpp"
+#include "sim/fabric/virtual_lanes.hpp"
+
+namespace ibdk::sim {
+namespace {
+
+using wire::LinkState;
+using wire::Lrh;
+
+/// Counts from the LRH through the ICRC, as PortXmitData and PortRcvData do.
+void count_sent(NodePort& port, Packet& packet) noexcept {
+    ++port.traffic.xmit_packets;
+    port.traffic.xmit_dwords += packet.size / 4;
+    port.traffic.multicast_xmit_packets += is_multicast(packet.lrh().get(Lrh::dlid));
+}
+
+void count_received(NodePort& port, Packet& packet) noexcept {
+    ++port.traffic.rcv_packets;
+    port.traffic.rcv_dwords += packet.size / 4;
+    port.traffic.multicast_rcv_packets += is_multicast(packet.lrh().get(Lrh::dlid));
+}
+
+bool exceeds_mtu(const NodePort& port, const Packet& packet) noexcept {
+    const unsigned mtu = 128U << port.info.get(wire::PortInfo::neighbor_mtu);
+    return packet.size > mtu + (wire::max_packet_size - wire::max_payload_size);
+}
+
+bool is_addressed_to(const NodePort& port, Packet& packet) noexcept {
+    const Lid dlid = packet.lrh().get(Lrh::dlid);
+    return port.owns(dlid) || (packet.is_smp() ? dlid == permissive_lid : is_multicast(dlid));
+}
+
+}  // namespace
+
+void Fabric::send(NodePort& source, PacketPtr packet) noexcept {
+    const bool from_switch = source.number == 0;
+    const bool is_smp = packet->is_smp();
+    if (!is_smp) {
+        if (source.state() != LinkState::active) [[unlikely]]
+            return drop(source,
+                        source.state() == LinkState::down ? DropReason::link_down
+                                                          : DropReason::port_not_active,
+                        packet->wire(), ErrorCounter::inactive_discards);
+        const auto vl = lane_for(source.sl_to_vl, packet->lrh().get(Lrh::sl), source);
+        if (!vl) [[unlikely]]
+            return drop(source, DropReason::no_virtual_lane, packet->wire(),
+                        ErrorCounter::xmit_discards);
+        packet->lrh().set(Lrh::vl, *vl);
+    }
+    wire::seal(packet->wire());
+    if (capture_) [[unlikely]]
+        capture_->write(packet->wire(), now_);
+
+    replicas_ = 0;
+    if (from_switch) {
+        count_sent(source, *packet);
+        static_cast<SwitchNode*>(source.node)->forward(source, std::move(packet));
+    } else if (source.owns(packet->lrh().get(Lrh::dlid))) {
+        enqueue(source, std::move(packet));
+    } else {
+        transmit(source, std::move(packet));
+    }
+}
+
+void Fabric::transmit(NodePort& out, PacketPtr packet) noexcept {
+    if (out.peer == nullptr) [[unlikely]]
+        return drop(out, DropReason::link_down, packet->wire(), ErrorCounter::inactive_discards);
+    if (out.state() != LinkState::active && !packet->is_smp()) [[unlikely]]
+        return drop(out, DropReason::port_not_active, packet->wire(),
+                    ErrorCounter::inactive_discards);
+    if (exceeds_mtu(out, *packet)) [[unlikely]]
+        return drop(out, DropReason::exceeds_mtu, packet->wire(),
+                    ErrorCounter::neighbor_mtu_discards);
+    cross(out, std::move(packet));
+}
+
+void Fabric::inject(NodePort& proxy, PacketPtr packet) noexcept {
+    if (proxy.peer == nullptr)
+        return drop(proxy, DropReason::link_down, packet->wire());
+    if (capture_)
+        capture_->write(packet->wire(), now_);
+    packet->suspect = true;
+    replicas_ = 0;
+    cross(proxy, std::move(packet));
+}
+
+void Fabric::cross(NodePort& out, PacketPtr packet) noexcept {
+    count_sent(out, *packet);
+    if (out.link->plain()) [[likely]]
+        arrive(*out.peer, std::move(packet));
+    else if (out.link->faults)
+        cross_with_faults(out, std::move(packet));
+    else
+        reach(*out.peer, std::move(packet));
+}
+
+/// The far end of a link that is not plain.
+void Fabric::reach(NodePort& in, PacketPtr packet) noexcept {
+    Link& link = *in.link;
+    if (link.capture)
+        link.capture->write(packet->wire(), now_);
+    if (&in != link.proxy)
+        return arrive(in, std::move(packet));
+
+    count_received(in, *packet);
+    if (in.node->muted)
+        drop(in, DropReason::muted, packet->wire());
+    else if (!link.extension->carry(link, *packet))
+        drop(*in.peer, DropReason::congestion, packet->wire(), ErrorCounter::hoq_lifetime_discards);
+}
+
+void Fabric::arrive(NodePort& in, PacketPtr packet) noexcept {
+    if (packet->suspect && !is_intact(in, *packet)) [[unlikely]]
+        return;
+    count_received(in, *packet);
+    if (in.state() < LinkState::armed && !packet->is_smp()) [[unlikely]]
+        return drop(in, DropReason::port_not_active, packet->wire());
+    if (in.node->is_switch())
+        static_cast<SwitchNode*>(in.node)->forward(in, std::move(packet));
+    else
+        enqueue(in, std::move(packet));
+}
+
+bool Fabric::is_intact(NodePort& in, Packet& packet) noexcept {
+    if (!wire::crcs_are_valid(packet.wire())) {
+        in.records().count(ErrorCounter::symbol);
+        drop(in, DropReason::bad_crc, packet.wire(), ErrorCounter::local_physical);
+        return false;
+    }
+    if (!wire::PacketView::parse(packet.wire())) {
+        drop(in, DropReason::malformed, packet.wire(), ErrorCounter::malformed_packet);
+        return false;
+    }
+    packet.suspect = false;
+    return true;
+}
+
+bool Fabric::deliver_arrivals() noexcept {
+    // Delivery makes new packets: replies, and each hop of a directed route. Those go on in the
+    // same step, but two chips that answer each other for ever must not hold it.
+    constexpr std::size_t longest_exchange = 256;
+    for (std::size_t budget = arrivals_.size() * longest_exchange; budget > 0 && !arrivals_.empty();
+         --budget) {
+        const PacketPtr packet = arrivals_.pop();
+        NodePort& in = *packet->port;
+        NodePort& end = in.node->end_port(in);
+        const auto view = wire::PacketView::parse(packet->wire());
+        if (!view || packet->is_smp() != (view->bth().get(wire::Bth::dest_qpn) == smi_qpn))
+            [[unlikely]] {
+            drop(in, DropReason::malformed, packet->wire(), ErrorCounter::malformed_packet);
+        } else if (!is_addressed_to(end, *packet)) [[unlikely]] {
+            drop(end, DropReason::wrong_lid, packet->wire());
+        } else {
+            if (&end != &in)
+                count_received(end, *packet);
+            in.node->deliver(in, *view);
+        }
+    }
+    return true;
+}
+
+}  // namespace ibdk::sim

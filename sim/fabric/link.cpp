@@ -1,0 +1,142 @@
+#include "sim/fabric/link.hpp"
+
+#include "sim/fabric/port_records.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace ibdk::sim {
+namespace {
+
+using wire::LinkState;
+using wire::LinkWidth;
+using wire::PhysicalState;
+using wire::PortInfo;
+
+struct Width {
+    std::uint8_t lanes;
+    LinkWidth bit;
+};
+
+constexpr std::array<Width, 5> widest_first{{{12, LinkWidth::x12},
+                                             {8, LinkWidth::x8},
+                                             {4, LinkWidth::x4},
+                                             {2, LinkWidth::x2},
+                                             {1, LinkWidth::x1}}};
+
+std::uint8_t widest(unsigned widths) noexcept {
+    for (const Width& width : widest_first)
+        if ((widths & raw(width.bit)) != 0)
+            return raw(width.bit);
+    return 0;
+}
+
+void show_rate(NodePort& port, unsigned widths, unsigned speeds, unsigned extended) noexcept {
+    port.info.set(PortInfo::link_width_active, widest(widths))
+        .set(PortInfo::link_speed_active, std::bit_floor(speeds))
+        .set(PortInfo::link_speed_ext_active, std::bit_floor(extended));
+}
+
+/// Agrees on a rate for one end. The peer vetoes only what it could do but has had disabled, so
+/// that ends which were recorded with different rates show them again.
+bool negotiate(NodePort& port, const NodePort& peer) noexcept {
+    const auto common = [&](auto enabled, auto supported) -> unsigned {
+        return port.info.get(enabled) & (peer.info.get(enabled) | ~peer.info.get(supported));
+    };
+    const unsigned widths = common(PortInfo::link_width_enabled, PortInfo::link_width_supported);
+    const unsigned speeds = common(PortInfo::link_speed_enabled, PortInfo::link_speed_supported);
+    if (widths == 0 || speeds == 0)
+        return false;
+    show_rate(port, widths, speeds,
+              common(PortInfo::link_speed_ext_enabled, PortInfo::link_speed_ext_supported));
+    return true;
+}
+
+void take_down(Link& link) noexcept {
+    for (NodePort* end : link.ends) {
+        end->peer = nullptr;
+        end->info.set(PortInfo::port_state, LinkState::down);
+        if (!is_disabled(*end))
+            end->info.set(PortInfo::physical_state, PhysicalState::polling);
+        end->records().count(ErrorCounter::link_downed);
+    }
+    for (NodePort* end : link.ends)
+        end->node->port_changed(*end, PortChange::down);
+}
+
+void bring_up(Link& link) noexcept {
+    for (NodePort* end : link.ends) {
+        end->peer = &link.other_end(*end);
+        end->info.set(PortInfo::port_state, LinkState::init)
+            .set(PortInfo::physical_state, PhysicalState::link_up);
+    }
+    for (NodePort* end : link.ends)
+        end->node->port_changed(*end, PortChange::init);
+}
+
+}  // namespace
+
+void set_supported_rate(NodePort& port, LinkRate rate) noexcept {
+    unsigned widths = 0;
+    for (const Width& width : widest_first) {
+        // Two lanes came with HDR.
+        const bool exists = width.lanes != 2 || rate.lanes == 2 || rate.speed >= LinkSpeed::hdr;
+        if (exists && width.lanes <= rate.lanes)
+            widths |= raw(width.bit);
+    }
+    const unsigned speeds = (2U << raw(std::min(rate.speed, LinkSpeed::qdr))) - 1;
+    const unsigned extended =
+        rate.speed >= LinkSpeed::fdr ? (2U << (raw(rate.speed) - raw(LinkSpeed::fdr))) - 1 : 0;
+    port.info.set(PortInfo::link_width_supported, widths)
+        .set(PortInfo::link_width_enabled, widths)
+        .set(PortInfo::link_speed_supported, speeds)
+        .set(PortInfo::link_speed_enabled, speeds)
+        .set(PortInfo::link_speed_ext_supported, extended)
+        .set(PortInfo::link_speed_ext_enabled, extended);
+    show_rate(port, widths, speeds, extended);
+}
+
+bool supports_fdr10(const NodePort& port) noexcept {
+    return port.link != nullptr && port.link->rate_of(port).speed >= LinkSpeed::fdr10;
+}
+
+LinkRate active_rate(const NodePort& port) noexcept {
+    LinkRate rate;
+    for (const Width& width : widest_first)
+        if (port.info.get(PortInfo::link_width_active) == raw(width.bit))
+            rate.lanes = width.lanes;
+    if (const unsigned extended = port.info.get(PortInfo::link_speed_ext_active); extended != 0) {
+        rate.speed = static_cast<LinkSpeed>(raw(LinkSpeed::fdr) + std::countr_zero(extended));
+        return rate;
+    }
+    const unsigned speed = port.info.get(PortInfo::link_speed_active);
+    rate.speed = speed >= 4 ? LinkSpeed::qdr : speed >= 2 ? LinkSpeed::ddr : LinkSpeed::sdr;
+    if (rate.speed == LinkSpeed::qdr && supports_fdr10(port) && port.fdr10_enabled &&
+        port.peer != nullptr && port.peer->fdr10_enabled)
+        rate.speed = LinkSpeed::fdr10;
+    return rate;
+}
+
+void retrain(Link& link, Retrain cause) noexcept {
+    if (link.extension != nullptr && cause == Retrain::here)
+        link.extension->report(link, true);
+    if (link.up())
+        take_down(link);
+    if (link.plugged && !link.flapping && !is_disabled(*link.ends[0]) &&
+        !is_disabled(*link.ends[1]) && negotiate(*link.ends[0], *link.ends[1]) &&
+        negotiate(*link.ends[1], *link.ends[0]))
+        bring_up(link);
+}
+
+void set_plugged(Link& link, bool plugged) noexcept {
+    if (std::exchange(link.plugged, plugged) != plugged)
+        retrain(link);
+}
+
+void announce(NodePort& port, PortChange change) noexcept {
+    if (port.link != nullptr && port.link->extension != nullptr)
+        port.link->extension->report(*port.link, false);
+    port.node->port_changed(port, change);
+}
+
+}  // namespace ibdk::sim

@@ -1,0 +1,60 @@
+#include "sim/fabric/mad_packet.hpp"
+
+#include "sim/fabric/fabric.hpp"
+
+namespace ibdk::sim {
+namespace {
+
+using wire::Deth;
+using wire::Grh;
+using wire::Lrh;
+using wire::MadHeader;
+
+PacketPtr make_mad(NodePort& source, const wire::Route& route, const wire::BaseHeader& base,
+                   Qpn source_qpn, Node::ConstMad mad) noexcept {
+    PacketPtr packet = source.node->fabric().pool().take();
+    const wire::PacketBuilder builder(packet->bytes.data(), route, base, mad.size());
+    builder.deth()
+        ->set(Deth::qkey, source_qpn == gsi_qpn ? gsi_qkey : 0)
+        .set(Deth::src_qpn, source_qpn);
+    std::memcpy(builder.payload().data(), mad.data(), mad.size());
+    packet->size = builder.bytes().size();
+    return packet;
+}
+
+}  // namespace
+
+PacketPtr make_smp(NodePort& source, Lid dlid, Lid slid, Node::ConstMad smp) noexcept {
+    return make_mad(source, {.dlid = dlid, .slid = slid, .vl = wire::management_vl},
+                    {.dest_qpn = smi_qpn}, smi_qpn, smp);
+}
+
+PacketPtr make_reply(NodePort& source, const wire::PacketView& request, Pkey pkey,
+                     Node::ConstMad reply) noexcept {
+    const Qpn own_qpn = request.bth().get(wire::Bth::dest_qpn);
+    const Lid addressed = request.lrh().get(Lrh::dlid);
+    wire::Route route{.dlid = request.lrh().get(Lrh::slid),
+                      .slid = source.owns(addressed) ? addressed : source.lid(),
+                      .sl = request.lrh().get(Lrh::sl),
+                      .vl = own_qpn == smi_qpn ? wire::management_vl : std::uint8_t{0}};
+    Grh grh;
+    if (request.grh() != nullptr) {
+        grh = *request.grh();
+        std::swap(grh[Grh::sgid], grh[Grh::dgid]);
+        route.grh = &grh;
+    }
+    return make_mad(source, route, {.pkey = pkey, .dest_qpn = request.deth()->get(Deth::src_qpn)},
+                    own_qpn, reply);
+}
+
+std::uint16_t check_request(const MadHeader& header) noexcept {
+    if (header.get(MadHeader::base_version) != UMAD_BASE_VERSION ||
+        header.get(MadHeader::class_version) != 1)
+        return UMAD_STATUS_BAD_VERSION;
+    const std::uint8_t method = header.get(MadHeader::method);
+    return method == UMAD_METHOD_GET || method == UMAD_METHOD_SET
+               ? UMAD_STATUS_SUCCESS
+               : UMAD_STATUS_METHOD_NOT_SUPPORTED;
+}
+
+}  // namespace ibdk::sim

@@ -1,0 +1,29 @@
+// The packets in which a node's own agents send MADs. They are not sealed yet.
+#pragma once
+
+#include "sim/fabric/node.hpp"
+#include "sim/fabric/packet_pool.hpp"
+
+namespace ibdk::sim {
+
+PacketPtr make_smp(NodePort& source, Lid dlid, Lid slid, Node::ConstMad smp) noexcept;
+
+/// For the sender of `request`: from the LID and QP that it addressed, on its service level, and
+/// with a GRH if it had one.
+PacketPtr make_reply(NodePort& source, const wire::PacketView& request, Pkey pkey,
+                     Node::ConstMad reply) noexcept;
+
+/// Makes `reply` the GetResp to `request`, with no data and no status.
+template <class Mad>
+void begin_reply(Mad& reply, const Mad& request) noexcept {
+    reply = request;
+    reply[Mad::header]
+        .set(wire::MadHeader::method, UMAD_METHOD_GET_RESP)
+        .set(wire::MadHeader::status, UMAD_STATUS_SUCCESS);
+    std::memset(reply[Mad::data].data(), 0, reply[Mad::data].size());
+}
+
+/// The status with which an agent refuses a MAD's versions or method, or zero.
+std::uint16_t check_request(const wire::MadHeader& header) noexcept;
+
+}  // namespace ibdk::sim

@@ -1,0 +1,53 @@
+#include "sim/fabric/node_port.hpp"
+
+#include "sim/fabric/port_records.hpp"
+
+namespace ibdk::sim {
+
+NodePort::NodePort() noexcept = default;
+NodePort::~NodePort() = default;
+
+PortRecords& NodePort::records() {
+    if (!records_if_any)
+        records_if_any = std::make_unique<PortRecords>();
+    return *records_if_any;
+}
+
+Guid NodePort::guid_at(std::size_t index) const noexcept {
+    if (index == 0)
+        return guid;
+    return index < guid_capacity && records_if_any ? records_if_any->guids.entry(index) : Guid{};
+}
+
+Gid NodePort::gid(std::size_t index) const noexcept {
+    Gid gid{};
+    auto* bytes = reinterpret_cast<std::byte*>(gid.data());
+    wire::store_be64(bytes, info.get(wire::PortInfo::gid_prefix));
+    wire::store_be64(bytes + 8, raw(guid_at(index)));
+    return gid;
+}
+
+std::optional<std::uint8_t> NodePort::match_gid(const Gid& gid) const noexcept {
+    const auto* bytes = reinterpret_cast<const std::byte*>(gid.data());
+    const std::uint64_t prefix = wire::load_be64(bytes);
+    const Guid wanted{wire::load_be64(bytes + 8)};
+    if (wanted == Guid{} ||
+        (prefix != info.get(wire::PortInfo::gid_prefix) && prefix != wire::link_local_prefix))
+        return std::nullopt;
+    for (std::size_t index = 0; index < guid_capacity; ++index)
+        if (guid_at(index) == wanted)
+            return index;
+    return std::nullopt;
+}
+
+void PortRecords::count(ErrorCounter counter) noexcept {
+    ++errors[raw(counter)];
+    if (counter >= ErrorCounter::inactive_discards)
+        ++errors[raw(ErrorCounter::xmit_discards)];
+    else if (counter >= ErrorCounter::dlid_mapping)
+        ++errors[raw(ErrorCounter::rcv_switch_relay)];
+    else if (counter >= ErrorCounter::local_physical)
+        ++errors[raw(ErrorCounter::rcv)];
+}
+
+}  // namespace ibdk::sim

@@ -1,0 +1,25 @@
+#include "sim/fabric/packet_pool.hpp"
+
+namespace ibdk::sim {
+
+PacketPool::~PacketPool() {
+    while (free_ != nullptr)
+        delete std::exchange(free_, free_->next);
+}
+
+PacketPtr PacketPool::copy(const Packet& original) noexcept {
+    PacketPtr packet = take();
+    packet->size = original.size;
+    packet->hops = original.hops;
+    packet->suspect = original.suspect;
+    std::memcpy(packet->bytes.data(), original.bytes.data(), original.size);
+    return packet;
+}
+
+void PacketPool::grow() noexcept {
+    auto packet = std::make_unique<Packet>();
+    packet->pool = this;
+    put(packet.release());
+}
+
+}  // namespace ibdk::sim

@@ -1,0 +1,12 @@
+// The subnet management interface of a node that has no software: directed routing (IBA 14.2.2),
+// and the way to and from its agent.
+#pragma once
+
+#include "sim/fabric/node.hpp"
+
+namespace ibdk::sim {
+
+/// Passes on, answers or drops a packet of one MAD that has come in by `in` for QP0.
+void handle_smp(NodePort& in, const wire::PacketView& packet) noexcept;
+
+}  // namespace ibdk::sim

@@ -1,0 +1,52 @@
+// A switch: it forwards by the tables that a subnet manager has written.
+#pragma once
+
+#include "sim/fabric/node.hpp"
+#include "sim/fabric/packet_pool.hpp"
+
+#include <vector>
+
+namespace ibdk::sim {
+
+/// Every call is made under the simulation's lock.
+class SwitchNode final : public Node {
+public:
+    static constexpr std::size_t linear_capacity = raw(first_multicast_lid);
+    static constexpr std::size_t multicast_capacity = raw(permissive_lid) - linear_capacity;
+
+    SwitchNode(Fabric& fabric, NodeId id, const NodeSpec& spec);
+
+    /// Takes a packet that has come in by `in`, which is port 0 for the switch's own.
+    void forward(NodePort& in, PacketPtr packet) noexcept;
+
+    void deliver(NodePort& port, const wire::PacketView& packet) noexcept override;
+    void port_changed(NodePort& port, PortChange change) noexcept override;
+
+    // The tables, for the subnet management agent. Indices are in range.
+
+    wire::SwitchInfo& switch_info() noexcept { return switch_info_; }
+    wire::LinearForwardingBlock linear_block(std::size_t block) const noexcept;
+    void set_linear_block(std::size_t block, const wire::LinearForwardingBlock& entries);
+    /// How many masks of sixteen ports each multicast LID has.
+    unsigned mask_positions() const noexcept {
+        return port_count() / wire::MulticastForwardingBlock::ports_per_position + 1;
+    }
+    /// `index` counts from the first multicast LID.
+    std::uint16_t multicast_mask(std::size_t index, unsigned position) const noexcept;
+    void set_multicast_mask(std::size_t index, unsigned position, std::uint16_t mask);
+    std::uint64_t sl_to_vl(unsigned in, unsigned out) const noexcept;
+    void set_sl_to_vl(unsigned in, unsigned out, std::uint64_t table);
+
+private:
+    void replicate(NodePort& in, PacketPtr packet) noexcept;
+    void relay(NodePort& in, NodePort& out, PacketPtr packet) noexcept;
+
+    wire::SwitchInfo switch_info_;
+    // Each table is only as long as what has been written to it.
+    std::vector<std::uint8_t> linear_;
+    std::vector<std::uint16_t> multicast_;
+    /// By output port, then input port. Empty while all are the default.
+    std::vector<std::uint64_t> sl_to_vl_;
+};
+
+}  // namespace ibdk::sim

@@ -1,0 +1,227 @@
+#include <ibdk/sim.hpp>
+
+#include "lib/base/fail.hpp"
+#include "sim/core.hpp"
+#include "sim/fabric/cable.hpp"
+#include "sim/fabric/cable_handshake.hpp"
+#include "sim/fabric/drop_reasons.hpp"
+#include "sim/fabric/fabric.hpp"
+#include "sim/fabric/subnet_setup.hpp"
+#include "sim/pci/local_function.hpp"
+#include "sim/text.hpp"
+#include "sim/topology/generate.hpp"
+
+namespace ibdk::sim {
+
+std::string_view to_string(DropReason reason) noexcept {
+    return explain(reason).name;
+}
+
+Simulation Simulation::from_list(std::string_view chips, const Options& options) {
+    std::map<NodeId, ChipChoice> choices;
+    std::vector<AdapterTraits> adapters;
+    for (const std::string_view name : split(chips, ',')) {
+        if (name.empty())
+            reject("\"{}\" is not a list of simulated adapters, such as mlx5,mlx5", excerpt(chips));
+        const ChipChoice& choice = choices[adapters.size()] = choose_chip(name);
+        adapters.push_back(choice.type->traits(choice.profile));
+    }
+    return Simulation(std::make_shared<Core>(one_switch(adapters), std::move(choices), options));
+}
+
+Simulation Simulation::plugged_into(const std::string& socket, std::span<const std::string> hosts,
+                                    std::span<const std::string> chips, const Options& options) {
+    if (hosts.empty() || chips.size() > hosts.size())
+        reject("name a host of the fabric for each simulated adapter");
+    std::map<NodeId, ChipChoice> choices;
+    for (NodeId id = 0; id < chips.size(); ++id)
+        choices[id] = choose_chip(chips[id]);
+
+    // The hosts, then a stand-in for whatever each is cabled to.
+    const auto count = static_cast<NodeId>(hosts.size());
+    Topology topology{.nodes = std::vector<NodeSpec>(2 * count)};
+    std::vector<std::unique_ptr<CableChannel>> channels;
+    for (NodeId id = 0; id < count; ++id) {
+        GrantedHost host = request_host(socket, hosts[id]);
+        for (const auto& [port, rate] : host.links)
+            topology.links.push_back({{PortId{id, port}, PortId{count + id, port}}, {rate, rate}});
+        topology.nodes[count + id] = {.type = wire::NodeType::switch_node,
+                                      .port_count = host.node.port_count,
+                                      .description = "fabric beyond " + host.node.description};
+        topology.nodes[id] = std::move(host.node);
+        channels.push_back(std::move(host.channel));
+    }
+
+    Options real = options;
+    real.time = Time::real;
+    auto core = std::make_shared<Core>(topology, std::move(choices), std::move(real));
+    for (NodeId id = 0; id < count; ++id)
+        core->cables().plug(std::move(channels[id]), core->fabric().node(count + id));
+    return Simulation(std::move(core));
+}
+
+std::vector<std::string> Simulation::chip_names() {
+    return sim::chip_names();
+}
+
+Simulation::~Simulation() {
+    if (core_)
+        core_->stop_thread();
+}
+
+std::size_t Simulation::node_count() const noexcept {
+    return core_->fabric().nodes().size();
+}
+
+std::vector<NodeId> Simulation::hosts() const {
+    std::vector<NodeId> hosts;
+    for (const auto& node : core_->fabric().nodes())
+        if (!node->is_switch())
+            hosts.push_back(node->id());
+    return hosts;
+}
+
+NodeSummary Simulation::describe(NodeId node) const {
+    const FabricAccess fabric(*core_);
+    const Node& found = fabric->node(node);
+    return {label(found), found.guid(), found.is_switch(), found.port_count()};
+}
+
+NodeId Simulation::find_node(std::string_view name) const {
+    return FabricAccess(*core_)->find_node(name).id();
+}
+
+NodeId Simulation::default_node() const {
+    return core_->fabric().default_node();
+}
+
+Lid Simulation::lid(PortId port) const {
+    const FabricAccess fabric(*core_);
+    return fabric->node(port.node).end_port(fabric->port(port)).lid();
+}
+
+std::size_t Simulation::inactive_ports(NodeId node) const {
+    return count_inactive_ports(*FabricAccess(*core_), node);
+}
+
+std::unique_ptr<pci::Function> Simulation::open(NodeId host, std::string_view chip) {
+    Chip& attached = core_->attach(host, chip);
+    // The function's hold on the world is also what keeps its chip on the node.
+    std::shared_ptr<World> world(core_.get(),
+                                 [core = core_, &attached](World*) { core->detach(attached); });
+    return std::make_unique<LocalFunction>(
+        std::move(world), attached,
+        LocalFunctionOptions{.write_combining = core_->options().write_combining});
+}
+
+bool Simulation::step() noexcept {
+    return core_->step();
+}
+
+Clock& Simulation::clock() const noexcept {
+    return *core_;
+}
+
+void Simulation::start_thread() {
+    core_->start_thread();
+}
+
+void Simulation::stop_thread() noexcept {
+    core_->stop_thread();
+}
+
+Clock::Duration Simulation::next_timer() const noexcept {
+    return core_->next_timer();
+}
+
+int Simulation::cable_descriptor() const noexcept {
+    return core_->cables().descriptor();
+}
+
+void Simulation::accept_cable(int socket) {
+    FileDescriptor owned(socket);
+    const FabricAccess fabric(*core_);
+    core_->cables().accept(std::move(owned));
+}
+
+void Simulation::configure_subnet(std::span<const Pkey> pkeys) {
+    sim::configure_subnet(*FabricAccess(*core_), pkeys);
+}
+
+void Simulation::set_pkeys(PortId port, std::span<const Pkey> pkeys) {
+    sim::set_pkeys(*FabricAccess(*core_), port, pkeys);
+}
+
+void Simulation::set_multicast_group(Lid mlid, std::span<const PortId> members) {
+    sim::set_multicast_group(*FabricAccess(*core_), mlid, members);
+}
+
+bool Simulation::manage(PortId port, std::span<std::byte> mad) {
+    if (mad.size() != wire::mad_size)
+        reject("a MAD has {} bytes, not {}", wire::mad_size, mad.size());
+    const FabricAccess fabric(*core_);
+    const auto bytes = mad.first<wire::mad_size>();
+    return fabric->port(port).node->process_mad(port.port, bytes, bytes, {.check_m_key = false}) ==
+           MadVerdict::replied;
+}
+
+void Simulation::set_link(PortId port, bool up) {
+    const FabricAccess fabric(*core_);
+    set_plugged(fabric->link(port), up);
+}
+
+void Simulation::set_faults(PortId port, const Faults& faults) {
+    const FabricAccess fabric(*core_);
+    fabric->set_faults({&fabric->link(port), 1}, faults);
+}
+
+void Simulation::set_faults(const Faults& faults) {
+    const FabricAccess fabric(*core_);
+    fabric->set_faults(fabric->links(), faults);
+}
+
+void Simulation::set_muted(NodeId node, bool muted) {
+    const FabricAccess fabric(*core_);
+    fabric->node(node).muted = muted;
+}
+
+void Simulation::capture(const std::string& path) {
+    FabricAccess(*core_)->start_capture(path, nullptr);
+}
+
+void Simulation::capture(PortId port, const std::string& path) {
+    const FabricAccess fabric(*core_);
+    fabric->start_capture(path, &fabric->link(port));
+}
+
+void Simulation::stop_captures() {
+    FabricAccess(*core_)->stop_captures();
+}
+
+Traffic Simulation::traffic(PortId port) const {
+    return FabricAccess(*core_)->port(port).traffic;
+}
+
+std::vector<Drop> Simulation::drops() const {
+    return FabricAccess(*core_)->drops();
+}
+
+std::uint64_t Simulation::drop_count(DropReason reason) const {
+    std::uint64_t count = 0;
+    for (const Drop& drop : drops())
+        count += drop.reason == reason ? drop.count : 0;
+    return count;
+}
+
+std::size_t Simulation::violation_count() const {
+    return core_->violations().count();
+}
+
+std::vector<std::string> Simulation::take_violations() {
+    std::vector<std::string> lines;
+    for (const Violation& violation : core_->violations().take())
+        lines.push_back(violation.text());
+    return lines;
+}
+
+}  // namespace ibdk::sim
