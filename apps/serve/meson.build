@@ -1,0 +1,14 @@
+# These two are clients, and link no DPDK.
+executable('ibdk-run', 'opensm.cpp', 'run_main.cpp', 'supervisor.cpp',
+    dependencies: [app_common, umad_client],
+    cpp_args: [
+        '-DIBDK_BIN_DIR="@0@"'.format(get_option('prefix') / get_option('bindir')),
+        '-DIBDK_DROPIN_DIR="@0@"'.format(get_option('prefix') / dropin_install_dir),
+        '-DIBDK_DROPIN_FROM_BUILD_DIR="../../lib/umad/dropin"',
+    ],
+    install: true,
+)
+executable('ibdk-console', 'console_main.cpp',
+    dependencies: [app_common, umad_client],
+    install: true,
+)

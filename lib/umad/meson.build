@@ -9,3 +9,12 @@ umad_client = declare_dependency(
 )
 
 subdir('dropin')
+
+umad_server = declare_dependency(
+    link_with: static_library('ibdk-umad-server',
+        'server/channel_end.cpp', 'server/directory.cpp', 'server/issm.cpp', 'server/node.cpp',
+        'server/requests.cpp', 'server/server.cpp', 'server/session.cpp', 'server/watcher.cpp',
+        dependencies: ibdk,
+    ),
+    dependencies: [ibdk, umad_client],
+)

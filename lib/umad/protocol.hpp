@@ -16,6 +16,8 @@ inline constexpr const char* server_variable = "IBDK_SERVER";
 /// Names the node of a simulated fabric on which a client runs.
 inline constexpr const char* node_variable = "IBDK_NODE";
 inline constexpr const char* socket_name = "socket";
+/// Where other processes plug their chip models into a simulated fabric.
+inline constexpr const char* cable_name = "cable";
 
 /// Changes with any record here or in channel.hpp.
 inline constexpr std::uint32_t protocol_version = 1;
@@ -36,6 +38,8 @@ enum class Operation : std::uint32_t {
     unregister_agent,
     /// Text: a console command. Attachment: a file with its output.
     execute,
+    /// The same, with one JSON value as the output.
+    execute_json,
 };
 
 struct Registration {

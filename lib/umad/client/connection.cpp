@@ -98,8 +98,8 @@ std::string Connection::issm_path(PortAddress address) {
     return location_.directory + '/' + call(request, location_.node).text;
 }
 
-std::string Connection::execute(std::string_view command) {
-    return call_for_file(Operation::execute, command);
+std::string Connection::execute(std::string_view command, bool json) {
+    return call_for_file(json ? Operation::execute_json : Operation::execute, command);
 }
 
 }  // namespace ibdk::umad

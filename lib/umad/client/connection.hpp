@@ -49,7 +49,7 @@ public:
     std::vector<AdapterDescription> describe();
     std::string issm_path(PortAddress address);
     /// Runs a console command and returns its output.
-    std::string execute(std::string_view command);
+    std::string execute(std::string_view command, bool json);
 
 private:
     std::string call_for_file(Operation operation, std::string_view text);

@@ -1,0 +1,52 @@
+#include "apps/serve/platform.hpp"
+#include "lib/base/fail.hpp"
+
+namespace ibdk::serve {
+namespace {
+
+class AdapterPlatform final : public Platform {
+public:
+    explicit AdapterPlatform(const app::AdapterOptions& options) : adapters_(options) {}
+
+    std::uint32_t find_node(std::string_view name) override {
+        if (!name.empty())
+            reject("no node \"{}\": this server has adapters, not a --topology", name);
+        return 0;
+    }
+
+    std::string node_name(std::uint32_t /*node*/) override { return "local"; }
+
+    std::vector<std::shared_ptr<Device>> open(std::uint32_t /*node*/) override {
+        return {adapters_.devices().begin(), adapters_.devices().end()};
+    }
+
+    bool step() noexcept override { return adapters_.step(); }
+
+    /// No interrupt tells of an arrival. This is short against an SM's timeout of 200 ms.
+    Clock::Duration longest_sleep() noexcept override { return std::chrono::milliseconds(4); }
+
+    sim::Simulation* simulation() noexcept override { return adapters_.simulation(); }
+
+    /// The ports must answer the fabric's manager whether or not they have clients.
+    std::shared_ptr<umad::Node> attach(umad::Server& server) override { return server.hold(0); }
+
+    std::string summary() override {
+        const std::size_t count = adapters_.devices().size();
+        return fmt::format("{} {}adapter{}", count, simulation() != nullptr ? "simulated " : "",
+                           count == 1 ? "" : "s");
+    }
+
+    void check() override { adapters_.poll_events(); }
+    void close() override { adapters_.close(); }
+
+private:
+    app::Adapters adapters_;
+};
+
+}  // namespace
+
+std::unique_ptr<Platform> Platform::of_adapters(const app::AdapterOptions& options) {
+    return std::make_unique<AdapterPlatform>(options);
+}
+
+}  // namespace ibdk::serve

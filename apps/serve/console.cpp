@@ -1,0 +1,156 @@
+#include "apps/serve/console.hpp"
+
+#include "lib/base/fail.hpp"
+
+#if IBDK_WITH_SIM
+#include <ibdk/sim.hpp>
+#endif
+
+#include <nlohmann/json.hpp>
+
+#include <csignal>
+
+namespace ibdk::serve {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::string_view own_help = "clients    the processes that have a port open\n"
+                                      "served     the ports in use, and their MAD counters\n"
+                                      "quit       stop the server\n";
+
+std::string_view trim(std::string_view text) noexcept {
+    constexpr std::string_view blanks = " \t\r\n";
+    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+    return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+Json list_clients(const umad::Server& server) {
+    Json rows = Json::array();
+    for (const umad::Server::Client& client : server.clients()) {
+        if (!client.session)
+            continue;
+        const umad::Session& session = *client.session;
+        rows.push_back({{"pid", client.pid},
+                        {"node", session.node().name()},
+                        {"port", session.port().name},
+                        {"agents", session.agent_count()},
+                        {"sent", session.counters().sent},
+                        {"received", session.counters().received},
+                        {"failed", session.counters().failed},
+                        {"backlog", session.channel().backlog_slots()},
+                        {"dropped", session.counters().dropped}});
+    }
+    return rows;
+}
+
+Json list_ports(const umad::Server& server) {
+    Json rows = Json::array();
+    for (const auto& [id, open] : server.nodes()) {
+        for (const auto& port : open.node->ports()) {
+            Json row{{"node", open.node->name()},
+                     {"port", port->name},
+                     {"outstanding", port->service.outstanding()}};
+            for (const auto& [name, value] : port->service.counters().named())
+                row[std::string(name)] = value;
+            rows.push_back(std::move(row));
+        }
+    }
+    return rows;
+}
+
+/// As text, a row is a line of "name=value" that leaves out what is zero.
+std::string render(const Json& rows, bool json) {
+    if (json)
+        return rows.dump() + '\n';
+    std::string text;
+    for (const Json& row : rows) {
+        for (const auto& [name, value] : row.items()) {
+            if (value != 0)
+                text += name + '=' + (value.is_string() ? value.get<std::string>() : value.dump()) +
+                        ' ';
+        }
+        text.back() = '\n';
+    }
+    return text.empty() ? "none\n" : text;
+}
+
+}  // namespace
+
+std::string Console::execute(std::string_view line, bool json) {
+    line = trim(line);
+    if (line == "clients")
+        return render(list_clients(server_), json);
+    if (line == "served")
+        return render(list_ports(server_), json);
+    if (line == "quit" || line.empty() || line.starts_with('#')) {
+        quit_ |= line == "quit";
+        return json ? "{}\n" : "";
+    }
+    if (line == "help") {
+        const bool simulated = platform_.simulation() != nullptr;
+        const std::string help =
+            (simulated ? execute_in_fabric(line, false) + '\n' : "") + std::string(own_help);
+        return json ? Json{{"help", help}}.dump() + '\n' : help;
+    }
+    return execute_in_fabric(line, json);
+}
+
+std::string Console::execute_in_fabric(std::string_view line, [[maybe_unused]] bool json) {
+#if IBDK_WITH_SIM
+    if (sim::Simulation* simulation = platform_.simulation())
+        return simulation->execute(line, json);
+#endif
+    reject("no command \"{}\" on real adapters; try help", line);
+}
+
+void Console::read_standard_input() {
+    // A server started with "&" must not be stopped for reading its terminal: read() then fails.
+    std::signal(SIGTTIN, SIG_IGN);
+    prompt();
+    try {
+        watch_ = server_.watcher().add(STDIN_FILENO, [this](bool /*hung_up*/) {
+            if (!read_some())
+                server_.watcher().remove(watch_);
+        });
+    } catch (const Error&) {
+        // A file cannot be watched, and never blocks.
+        while (read_some()) {
+        }
+    }
+}
+
+bool Console::read_some() {
+    std::array<char, umad::max_text> buffer;
+    const ssize_t size = ::read(STDIN_FILENO, buffer.data(), buffer.size());
+    if (size < 0 && (errno == EINTR || errno == EAGAIN))
+        return true;
+    if (size > 0)
+        input_.append(buffer.data(), size);
+    else if (!input_.empty())
+        input_ += '\n';
+
+    for (std::size_t end = 0; !quit_ && (end = input_.find('\n')) != std::string::npos;) {
+        try {
+            fmt::print("{}", execute(std::string_view(input_).substr(0, end), false));
+        } catch (const std::exception& error) {
+            app::write_note(error.what());
+        }
+        input_.erase(0, end + 1);
+        prompt();
+    }
+    if (!quit_ && input_.size() > umad::max_text) {
+        app::note("standard input has a line of over {} bytes; no longer reading it",
+                  umad::max_text);
+        return false;
+    }
+    return size > 0 && !quit_;
+}
+
+void Console::prompt() const {
+    if (!quit_ && ::tcgetpgrp(STDIN_FILENO) == ::getpgrp())
+        fmt::print("ibdk> ");
+    std::fflush(stdout);
+}
+
+}  // namespace ibdk::serve

@@ -1,0 +1,37 @@
+// ibdk-serve's commands, from standard input and from ibdk-console.
+#pragma once
+
+#include "apps/serve/platform.hpp"
+
+namespace ibdk::serve {
+
+/// Runs the server's own commands, and passes the rest to the simulation.
+class Console {
+public:
+    Console(Platform& platform, umad::Server& server) noexcept
+        : platform_(platform), server_(server) {}
+    ~Console() { server_.watcher().remove(watch_); }
+    Console(const Console&) = delete;
+    Console& operator=(const Console&) = delete;
+
+    /// Returns what the command prints. Throws Error.
+    std::string execute(std::string_view line, bool json);
+    /// Takes commands from standard input until it ends. The server goes on after that.
+    void read_standard_input();
+
+    bool quit_requested() const noexcept { return quit_; }
+
+private:
+    /// Returns false at the end of the input.
+    bool read_some();
+    void prompt() const;
+    std::string execute_in_fabric(std::string_view line, bool json);
+
+    Platform& platform_;
+    umad::Server& server_;
+    umad::Watcher::Id watch_ = 0;
+    std::string input_;
+    bool quit_ = false;
+};
+
+}  // namespace ibdk::serve

@@ -1,0 +1,53 @@
+// ibdk-console: runs the console's commands in a server, from a script.
+#include "apps/common/command_line.hpp"
+#include "lib/umad/client/connection.hpp"
+
+#include <iostream>
+
+namespace ibdk::serve {
+namespace {
+
+/// Puts back the quotes that the shell took from a word such as a node's description.
+std::string join(const std::vector<std::string>& words) {
+    if (words.size() == 1)
+        return words.front();
+    std::string line;
+    for (const std::string& word : words) {
+        const bool plain = !word.empty() && word.find_first_of(" \t") == std::string::npos;
+        line += (plain ? word : '"' + word + '"') + ' ';
+    }
+    return line;
+}
+
+int run(int argc, const char* const* argv) {
+    umad::Location location = umad::Location::from_environment();
+    std::vector<std::string> words;
+    bool json = false;
+    app::CommandLine line("ibdk-console",
+                          "Run a command of ibdk-serve's console. Without one, run each line of "
+                          "standard input, and stop at the first that fails.",
+                          "ibdk-console help\n"
+                          "ibdk-run --topology fat-tree:64 --opensm -- ibdk-console --json drops");
+    line.text("--server", "DIR", location.directory, "The server's directory ($IBDK_SERVER)");
+    line.flag("--json", json, "Print the command's result as JSON");
+    line.texts("command", "WORD", words, "The command; \"help\" lists them");
+    line.parse(argc, argv);
+    if (json && words.empty())
+        app::bad_usage("--json needs a command");
+
+    umad::Connection server(location);
+    if (!words.empty()) {
+        fmt::print("{}", server.execute(join(words), json));
+        return app::exit_success;
+    }
+    for (std::string command; std::getline(std::cin, command); std::fflush(stdout))
+        fmt::print("{}", server.execute(command, false));
+    return app::exit_success;
+}
+
+}  // namespace
+}  // namespace ibdk::serve
+
+int main(int argc, char** argv) {
+    return ibdk::app::run_program("ibdk-console", [&] { return ibdk::serve::run(argc, argv); });
+}

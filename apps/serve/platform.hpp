@@ -1,0 +1,40 @@
+// The adapters or the fabric that ibdk-serve owns.
+#pragma once
+
+#include "apps/common/adapters.hpp"
+#include "lib/umad/server/server.hpp"
+
+namespace ibdk::serve {
+
+/// A Host, less the console. One thread uses it; calls throw Error.
+class Platform : public umad::Host {
+public:
+    using Console = std::function<std::string(std::string_view command, bool json)>;
+
+    /// Real adapters, or with --sim models of them: one node, which has them all.
+    static std::unique_ptr<Platform> of_adapters(const app::AdapterOptions& options);
+    /// A whole simulated fabric. A host gets a chip model and the driver while clients use it.
+    static std::unique_ptr<Platform> of_topology(const std::string& source,
+                                                 const app::AdapterOptions& options);
+
+    /// Null on real adapters.
+    virtual sim::Simulation* simulation() noexcept = 0;
+    /// Called once, before `server` first runs. Returns what must be held for as long as it does.
+    virtual std::shared_ptr<umad::Node> attach(umad::Server& server) = 0;
+    /// One line on what is being served.
+    virtual std::string summary() = 0;
+    /// Throws if a model has caught the driver breaking one of its rules.
+    virtual void check() = 0;
+    /// Ends the run, once the server is gone, with a last check().
+    virtual void close() = 0;
+
+    void set_console(Console console) { console_ = std::move(console); }
+    std::string execute(std::string_view command, bool json) override {
+        return console_(command, json);
+    }
+
+private:
+    Console console_;
+};
+
+}  // namespace ibdk::serve

@@ -1,0 +1,118 @@
+// ibdk-serve: owns adapters or a simulated fabric, and serves libibumad programs.
+#include "apps/serve/console.hpp"
+
+#include <grp.h>
+#include <sys/resource.h>
+
+namespace ibdk::serve {
+namespace {
+
+struct Options {
+    app::AdapterOptions adapters;
+    std::string topology;
+    umad::DirectoryOptions directory;
+    bool no_console = false;
+    bool quiet = false;
+};
+
+gid_t parse_group(const std::string& name) {
+    if (const group* entry = ::getgrnam(name.c_str()))
+        return entry->gr_gid;
+    if (name.empty() || name.find_first_not_of("0123456789") != std::string::npos)
+        app::bad_usage("there is no group \"{}\"", name);
+    return app::parse_number(name, 0, std::numeric_limits<gid_t>::max() - 1);
+}
+
+Options parse_options(int argc, const char* const* argv) {
+    Options options;
+    app::CommandLine line("ibdk-serve",
+                          "Own adapters or a simulated fabric, and share their ports among the "
+                          "libibumad programs that ibdk-run starts.",
+                          "ibdk-serve -a 0000:3b:00.0\n"
+                          "ibdk-serve --topology cluster.txt\n"
+                          "ibdk-run --opensm -- iblinkinfo    (in another terminal)");
+    line.text("--topology", "FILE", options.topology,
+              "Simulate this fabric: ibnetdiscover's output, an ibsim netlist, or fat-tree:HOSTS");
+    line.text("--directory", "DIR", options.directory.path,
+              "Put the sockets here (default: $IBDK_SERVER, else " + umad::default_directory() +
+                  ")");
+    line.flag("--temporary", options.directory.temporary,
+              "Put them in a new directory, and remove all of it at the end");
+    line.custom(
+        "--group", "GROUP",
+        [&](const std::string& name) { options.directory.group = parse_group(name); },
+        "Admit this group's members too. They gain power over the whole subnet");
+    line.flag("--no-console", options.no_console, "Do not read commands from standard input");
+    line.flag("-q,--quiet", options.quiet, "Do not say what is being served");
+    options.adapters.add_to(line);
+    line.exclude("--directory", "--temporary");
+    for (const char* other : {"-a", "--sim", "--plug", "--server", "--sim-thread"})
+        line.exclude("--topology", other);
+    line.parse(argc, argv);
+
+    if (line.given("--topology") && options.topology.empty())
+        app::bad_usage("--topology needs a file");
+    if (const char* named = std::getenv(umad::server_variable);
+        named != nullptr && !line.given("--directory"))
+        options.directory.path = named;
+    return options;
+}
+
+std::unique_ptr<Platform> make_platform(const Options& options) {
+    if (options.topology.empty())
+        return Platform::of_adapters(options.adapters);
+#if IBDK_WITH_SIM
+    return Platform::of_topology(options.topology, options.adapters);
+#else
+    app::bad_usage("--topology needs a build with the simulator");
+#endif
+}
+
+/// An open port takes two descriptors, and the usual soft limit is 1024.
+void raise_descriptor_limit() noexcept {
+    rlimit limit{};
+    if (::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        ::setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+void serve(const Options& options, Platform& platform, umad::Directory& directory) {
+    umad::Server server(platform, directory);
+    const std::shared_ptr<umad::Node> held = platform.attach(server);
+    Console console(platform, server);
+    platform.set_console(
+        [&](std::string_view command, bool json) { return console.execute(command, json); });
+
+    if (!options.quiet)
+        app::note("serving {}", platform.summary());
+    // Scripts wait for this line.
+    fmt::print("{}={}\n", umad::server_variable, directory.path());
+    std::fflush(stdout);
+    if (!options.no_console)
+        console.read_standard_input();
+
+    while (!app::stop_requested() && !console.quit_requested()) {
+        server.run_once();
+        platform.check();
+    }
+}
+
+int run(int argc, const char* const* argv) {
+    const Options options = parse_options(argc, argv);
+    app::catch_stop_signals();
+    raise_descriptor_limit();
+    // First, so that a second server is refused before it touches an adapter.
+    umad::Directory directory(options.directory);
+    const std::unique_ptr<Platform> platform = make_platform(options);
+    serve(options, *platform, directory);
+    platform->close();
+    return app::exit_success;
+}
+
+}  // namespace
+}  // namespace ibdk::serve
+
+int main(int argc, char** argv) {
+    return ibdk::app::run_program("ibdk-serve", [&] { return ibdk::serve::run(argc, argv); });
+}

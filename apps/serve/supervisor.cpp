@@ -1,0 +1,149 @@
+#include "apps/serve/supervisor.hpp"
+
+#include "apps/common/program.hpp"
+#include "lib/umad/socket.hpp"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+namespace ibdk::serve {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::steady_clock;
+
+constexpr int signal_status = 128;
+
+/// Adopted ones too. They stay ours, and their ids theirs, until we reap them.
+std::vector<pid_t> own_children() {
+    std::vector<pid_t> children;
+    std::error_code error;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+        const pid_t pid = std::atoi(entry.path().filename().c_str());
+        siginfo_t info{};
+        // This fails for any process that is not our child, and leaves one that is as it was.
+        if (pid > 0 && ::waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0)
+            children.push_back(pid);
+    }
+    return children;
+}
+
+}  // namespace
+
+int execute(const std::vector<std::string>& command) noexcept {
+    std::vector<char*> argv;
+    argv.reserve(command.size() + 1);
+    for (const std::string& word : command)
+        argv.push_back(const_cast<char*>(word.c_str()));
+    argv.push_back(nullptr);
+    ::execvp(argv.front(), argv.data());
+    const int error = errno;
+    app::note("cannot run {}: {}", command.front(), std::strerror(error));
+    return error == ENOENT ? 127 : 126;
+}
+
+Supervisor::Supervisor() {
+    if (::prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        umad::throw_errno("cannot adopt orphaned processes");
+    std::signal(SIGCHLD, SIG_DFL);  // were it ignored, the children's statuses would be lost
+    sigemptyset(&handled_);
+    for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
+        struct sigaction action{};
+        ::sigaction(number, nullptr, &action);
+        if (action.sa_handler != SIG_IGN)  // as under nohup
+            sigaddset(&handled_, number);
+    }
+    ::sigprocmask(SIG_BLOCK, &handled_, &original_mask_);
+}
+
+Supervisor::~Supervisor() {
+    stop_all_but({});
+}
+
+pid_t Supervisor::start(const Launch& launch) {
+    const pid_t parent = ::getpid();
+    const pid_t child = ::fork();
+    if (child < 0)
+        umad::throw_errno("cannot start " + launch.command.front());
+    if (child > 0) {
+        children_[child] = std::nullopt;
+        return child;
+    }
+    if (::prctl(PR_SET_PDEATHSIG, launch.orphan_signal) < 0 || ::getppid() != parent)
+        ::_exit(app::exit_failure);
+    if (launch.background)
+        ::setsid();
+    int standard = STDIN_FILENO;
+    for (const int replacement : {launch.input, launch.output, launch.errors}) {
+        if (replacement >= 0)
+            ::dup2(replacement, standard);
+        ++standard;
+    }
+    ::sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
+    ::_exit(execute(launch.command));
+}
+
+std::optional<int> Supervisor::status(pid_t child) const {
+    return children_.at(child);
+}
+
+std::optional<Supervisor::Signal> Supervisor::wait(std::chrono::milliseconds timeout) noexcept {
+    const timespec limit{timeout / 1s, std::chrono::nanoseconds(timeout % 1s).count()};
+    siginfo_t signal{};
+    const int number = ::sigtimedwait(&handled_, &signal, &limit);
+    int status = 0;
+    for (pid_t child = 0; (child = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+        if (const auto found = children_.find(child); found != children_.end() && !found->second)
+            found->second =
+                WIFEXITED(status) ? WEXITSTATUS(status) : signal_status + WTERMSIG(status);
+    }
+    if (number < 0 || number == SIGCHLD)
+        return std::nullopt;
+    // A terminal's hang-up goes to the session's leader alone.
+    return Signal{number, signal.si_code == SI_KERNEL && number != SIGHUP};
+}
+
+void Supervisor::wait_or_exit(std::chrono::milliseconds timeout) {
+    if (const std::optional<Signal> signal = wait(timeout))
+        throw app::Exit{signal_status + signal->number};
+}
+
+int Supervisor::stop(pid_t child, std::chrono::milliseconds patience) noexcept {
+    const std::optional<int>& ended = children_.find(child)->second;
+    if (!ended)
+        ::kill(child, SIGTERM);
+    for (const auto deadline = steady_clock::now() + patience; !ended; wait(10ms)) {
+        if (steady_clock::now() >= deadline)
+            ::kill(child, SIGKILL);
+    }
+    return *ended;
+}
+
+void Supervisor::stop_all_but(std::span<const pid_t> spared) noexcept {
+    // Lets a filter that is about to finish, as in "> >(gzip >file)", do so.
+    constexpr auto grace = 200ms;
+    constexpr auto patience = 2s;
+    const auto start = steady_clock::now();
+    std::set<pid_t> asked;
+    // The children of each one that ends are adopted, and found in the next pass.
+    for (wait(0ms);; wait(10ms)) {
+        std::vector<pid_t> left = own_children();
+        std::erase_if(left, [&](pid_t child) { return std::ranges::count(spared, child) != 0; });
+        const auto waited = steady_clock::now() - start;
+        // What survives SIGKILL has changed its user.
+        if (left.empty() || waited > 2 * patience)
+            return;
+        for (const pid_t child : left) {
+            if (waited > patience)
+                ::kill(child, SIGKILL);
+            else if (waited > grace && asked.insert(child).second)
+                ::kill(child, SIGTERM);
+        }
+    }
+}
+
+}  // namespace ibdk::serve

@@ -1,0 +1,67 @@
+// The processes that ibdk-run starts.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <csignal>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace ibdk::serve {
+
+/// Replaces this process. If that fails it says why, and returns the shell's 126 or 127.
+int execute(const std::vector<std::string>& command) noexcept;
+
+/// Starts children that cannot outlive this process, and adopts their orphans. It blocks the
+/// signals that would end this process, and takes them in wait(). A process may have one, and no
+/// other thread. Calls throw Error.
+class Supervisor {
+public:
+    struct Launch {
+        std::vector<std::string> command;
+        /// Put it in a session of its own, where the terminal's Ctrl-C does not reach.
+        bool background = false;
+        /// What it gets if this process is killed.
+        int orphan_signal = SIGKILL;
+        /// Its standard input, output and error; -1 to inherit.
+        int input = -1;
+        int output = -1;
+        int errors = -1;
+    };
+
+    struct Signal {
+        int number;
+        bool from_terminal;  ///< so the foreground children have had it too
+    };
+
+    Supervisor();
+    /// Ends all descendants.
+    ~Supervisor();
+    Supervisor(const Supervisor&) = delete;
+    Supervisor& operator=(const Supervisor&) = delete;
+
+    pid_t start(const Launch& launch);
+    /// Once the child has ended: its exit status, or 128 plus the signal that killed it.
+    std::optional<int> status(pid_t child) const;
+
+    /// Returns when a child ends, a signal comes or `timeout` has passed.
+    std::optional<Signal> wait(std::chrono::milliseconds timeout) noexcept;
+    /// The same, but a signal ends the program, as it should before the command has started.
+    void wait_or_exit(std::chrono::milliseconds timeout);
+
+    /// Sends SIGTERM, and SIGKILL after `patience`. Returns status().
+    int stop(pid_t child, std::chrono::milliseconds patience) noexcept;
+    /// The same for every descendant other than `spared`.
+    void stop_all_but(std::span<const pid_t> spared) noexcept;
+
+private:
+    sigset_t handled_{};
+    sigset_t original_mask_{};
+    std::map<pid_t, std::optional<int>> children_;
+};
+
+}  // namespace ibdk::serve

@@ -1,0 +1,34 @@
+// What a server serves.
+#pragma once
+
+#include <ibdk/device.hpp>
+
+#include "lib/base/file_descriptor.hpp"
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ibdk::umad {
+
+/// The program around a Server: it has the adapters, and the console. Only the server's thread
+/// calls it. What find_node(), open() and execute() throw goes to the client that asked.
+class Host {
+public:
+    virtual ~Host() = default;
+
+    /// The empty name is the default node.
+    virtual std::uint32_t find_node(std::string_view name) = 0;
+    virtual std::string node_name(std::uint32_t node) = 0;
+    /// The node's adapters, which the server drops when it has no more use for them.
+    virtual std::vector<std::shared_ptr<Device>> open(std::uint32_t node) = 0;
+
+    /// Called in every round of the server's loop. Returns whether it did any work.
+    virtual bool step() noexcept = 0;
+    /// How long the adapters can go unpolled, if step() found nothing to do.
+    virtual Clock::Duration longest_sleep() noexcept = 0;
+
+    virtual std::string execute(std::string_view command, bool json) = 0;
+};
+
+}  // namespace ibdk::umad

@@ -1,0 +1,55 @@
+#include "lib/umad/server/watcher.hpp"
+
+#include "lib/base/fail.hpp"
+
+#include <poll.h>
+#include <sys/epoll.h>
+
+#include <array>
+#include <span>
+
+namespace ibdk::umad {
+
+Watcher::Watcher() : epoll_(::epoll_create1(EPOLL_CLOEXEC)) {
+    if (!epoll_)
+        fail_errno("epoll_create1");
+}
+
+Watcher::Id Watcher::add(int descriptor, Handler handler) {
+    epoll_event event{.events = EPOLLIN | EPOLLRDHUP, .data = {.u64 = next_id_}};
+    if (::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) < 0)
+        fail_errno("cannot watch a descriptor");
+    watches_.emplace(next_id_, Watch{descriptor, std::move(handler)});
+    return next_id_++;
+}
+
+void Watcher::remove(Id id) noexcept {
+    if (const auto watch = watches_.extract(id))
+        ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, watch.mapped().descriptor, nullptr);
+}
+
+std::size_t Watcher::dispatch(Clock::Duration timeout) {
+    using namespace std::chrono_literals;
+    if (timeout > 0ns) {
+        // epoll_wait() counts in milliseconds, which is long for an adapter that must be polled.
+        pollfd all{epoll_.get(), POLLIN};
+        const timespec limit{timeout / 1s, (timeout % 1s).count()};
+        if (::ppoll(&all, 1, &limit, nullptr) <= 0)
+            return 0;
+    }
+    std::array<epoll_event, 64> events;
+    const int count = std::max(::epoll_wait(epoll_.get(), events.data(), events.size(), 0), 0);
+    for (const bool hung_up : {true, false}) {
+        for (const epoll_event& event : std::span(events).first(count)) {
+            if (((event.events & ~EPOLLIN) != 0) != hung_up)
+                continue;
+            if (const auto found = watches_.find(Id{event.data.u64}); found != watches_.end()) {
+                const Handler handler = found->second.handler;  // it may remove itself
+                handler(hung_up);
+            }
+        }
+    }
+    return count;
+}
+
+}  // namespace ibdk::umad

@@ -1,0 +1,44 @@
+// Waiting for descriptors.
+#pragma once
+
+#include <ibdk/clock.hpp>
+
+#include "lib/base/file_descriptor.hpp"
+
+#include <cstdint>
+#include <functional>
+#include <map>
+
+namespace ibdk::umad {
+
+/// Calls a function for each descriptor that has input or has hung up. One thread uses it.
+class Watcher {
+public:
+    using Id = std::uint64_t;
+    /// May add and remove watches, its own included.
+    using Handler = std::function<void(bool hung_up)>;
+
+    Watcher();
+
+    /// Throws Error; `operation_not_permitted` for a regular file, which is always ready.
+    Id add(int descriptor, Handler handler);
+    /// Call it while the descriptor is still open.
+    void remove(Id id) noexcept;
+
+    /// Waits up to `timeout`, or until a signal comes, and returns how many handlers it called.
+    /// Those of descriptors that hung up come first, so what a departed client held is free for
+    /// a request that followed.
+    std::size_t dispatch(Clock::Duration timeout);
+
+private:
+    struct Watch {
+        int descriptor;
+        Handler handler;
+    };
+
+    FileDescriptor epoll_;
+    std::map<Id, Watch> watches_;
+    Id next_id_ = 1;
+};
+
+}  // namespace ibdk::umad
