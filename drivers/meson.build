@@ -1,1 +1,2 @@
+ibdk_sources += files('table.cpp')
 subdir('mlx5')

@@ -42,7 +42,7 @@ public:
     /// Chooses the memory of the next registration, a part of `backing`, and moves to a fresh
     /// key, so that the old one stays dead. Call it only while no registration is in flight.
     /// Returns false, changing nothing, if `part` is outside `backing` or spans too many pages.
-    /// `backing` grants no rights here, but must outlive the registration.
+    /// `backing` must outlive the registration, and allow local writes if that is to.
     [[nodiscard]] virtual bool assign(const MemoryRegion& backing,
                                       std::span<std::byte> part) noexcept = 0;
 };

@@ -12,6 +12,7 @@ enum class RegisterId : std::uint16_t {
     pcap = 0x5001,
     pmtu = 0x5003,
     ptys = 0x5004,
+    ppcnt = 0x5008,
     pvlc = 0x500f,
     node_desc = 0x6001,
     host_endianness = 0x7004,
@@ -59,6 +60,16 @@ struct Ptys : wire::BigEndianLayout<Ptys, 0x40> {
     static constexpr Field<0x28, 31, 16, std::uint16_t> ib_link_width_oper{};
     /// As ibv_port_attr::active_speed.
     static constexpr Field<0x28, 15, 0, std::uint16_t> ib_proto_oper{};
+};
+
+struct Ppcnt : wire::BigEndianLayout<Ppcnt, 0x100> {
+    static constexpr RegisterId id = RegisterId::ppcnt;
+    static constexpr std::uint8_t infiniband_port_counters = 0x20;
+
+    static constexpr Field<0x0, 23, 16, std::uint8_t> local_port{};
+    static constexpr Field<0x0, 5, 0, std::uint8_t> grp{};
+    /// For that group: the PMA's PortCounters from its second dword on, without the traffic.
+    static constexpr Bytes<0x8, 0x28> port_counters{};
 };
 
 struct Pvlc : wire::BigEndianLayout<Pvlc, 0x10> {

@@ -1,0 +1,32 @@
+// Agreeing with firmware on what the adapter does.
+#pragma once
+
+#include <ibdk/device.hpp>
+
+#include "drivers/mlx5/command_queue.hpp"
+#include "drivers/mlx5/hw/capabilities.hpp"
+
+namespace ibdk::mlx5 {
+
+struct FirmwareCaps {
+    hw::HcaCap general;
+    hw::AtomicCap atomic;  ///< all zero without atomics
+
+    std::size_t pkey_table_size() const noexcept {
+        return std::size_t{128} << general.get(hw::HcaCap::pkey_table_size);
+    }
+};
+
+/// Moves to interface step 1 if firmware has it, and returns the step in force.
+unsigned negotiate_issi(CommandQueue& commands);
+
+/// Makes the choices that must precede INIT_HCA. Refuses a port that is in Ethernet mode.
+void choose_capabilities(CommandQueue& commands, const std::string& device);
+
+FirmwareCaps query_capabilities(CommandQueue& commands);
+
+/// All but `smi`, which is a matter of the ports.
+Capabilities to_capabilities(const FirmwareCaps& caps) noexcept;
+Limits to_limits(const FirmwareCaps& caps) noexcept;
+
+}  // namespace ibdk::mlx5

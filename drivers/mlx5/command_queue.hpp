@@ -1,0 +1,100 @@
+// Running firmware commands.
+#pragma once
+
+#include "drivers/mlx5/command.hpp"
+#include "drivers/mlx5/health.hpp"
+#include "drivers/mlx5/hw/registers.hpp"
+#include "drivers/mlx5/mailbox_chain.hpp"
+
+#include <atomic>
+#include <functional>
+
+namespace ibdk::mlx5 {
+
+/// Runs one command at a time and polls for its end; a page command may run inside that wait.
+/// The function is a bus master for as long as this lives. Any thread may use it.
+class CommandQueue {
+public:
+    using Trace = std::function<void(std::string_view)>;
+
+    CommandQueue(driver::Bus& bus, const InitSegment& segment, Trace trace);
+    ~CommandQueue();
+    CommandQueue(const CommandQueue&) = delete;
+    CommandQueue& operator=(const CommandQueue&) = delete;
+
+    /// Throws CommandError if firmware refuses, and Error if it cannot be reached.
+    void run(const Command& command, std::span<std::byte> output);
+
+    template <class Out = hw::CommandOut>
+    Out run(const Command& command) {
+        Out out;
+        run(command, out.bytes());
+        return out;
+    }
+
+    template <class Register>
+    Register access(hw::RegisterAction action, const Register& value) {
+        const auto in = hw::AccessRegIn().set(hw::AccessRegIn::register_id, Register::id);
+        std::array<std::byte, sizeof(hw::CommandOut) + sizeof(Register)> out{};
+        run(Command(hw::Command::access_reg, in, raw(action)).append(value.bytes()), out);
+        return Register::at(&out[sizeof(hw::CommandOut)]);
+    }
+
+    /// Sets what to do while a command other than a page command is awaited.
+    void while_waiting(std::function<void()> work);
+
+    /// Gives up on firmware if its health is bad, and returns whether it is still in use.
+    bool check_health();
+    /// Gives up on firmware: ends its DMA, so that any of its memory may be freed, and fails
+    /// every later command with `reason`.
+    void abandon(std::string_view reason) noexcept;
+    bool abandoned() const noexcept { return abandoned_; }
+
+    std::uint64_t commands_run() const noexcept { return commands_run_; }
+
+private:
+    struct Slot {
+        unsigned number;
+        MailboxChain input;
+        MailboxChain output;
+    };
+
+    void await(const std::byte* entry, const Command& command);
+    void stop_dma() noexcept;
+
+    driver::Bus& bus_;
+    const InitSegment& segment_;
+    Trace trace_;
+    HealthMonitor health_;
+    driver::DmaBuffer entries_;
+    Slot ordinary_;
+    Slot pages_;
+    std::function<void()> while_waiting_;
+    std::uint8_t token_ = 0;
+    std::uint64_t commands_run_ = 0;
+    std::atomic<bool> abandoned_ = false;
+    std::array<char, 256> reason_{};  // not a string, so that abandoning needs no memory
+};
+
+/// Something that firmware made, undone by one command when this goes. Declare it after the
+/// memory that firmware uses for it.
+class FirmwareObject {
+public:
+    /// Runs `create`, whose output holds the object's number, if it has one.
+    FirmwareObject(CommandQueue& commands, const Command& create, hw::Command destroy)
+        : commands_(commands),
+          destroy_(destroy),
+          number_(commands.run(create).get(hw::CommandOut::object)) {}
+    ~FirmwareObject();
+    FirmwareObject(const FirmwareObject&) = delete;
+    FirmwareObject& operator=(const FirmwareObject&) = delete;
+
+    std::uint32_t number() const noexcept { return number_; }
+
+private:
+    CommandQueue& commands_;
+    hw::Command destroy_;
+    std::uint32_t number_;
+};
+
+}  // namespace ibdk::mlx5

@@ -1,0 +1,97 @@
+#include "drivers/mlx5/firmware_pages.hpp"
+
+#include "lib/base/fail.hpp"
+#include "lib/base/log.hpp"
+
+#include <algorithm>
+
+namespace ibdk::mlx5 {
+namespace {
+
+/// Pages in one allocation. Just under 2 MiB, so that a chunk and the heap's header for it fit
+/// in one hugepage.
+constexpr std::size_t pages_per_chunk = 510;
+/// Pages taken back by one command.
+constexpr std::size_t pages_per_take = 768;
+/// Linux's allowance for firmware to return the next page.
+constexpr auto reclaim_timeout = std::chrono::seconds(5);
+
+Command manage_pages(hw::PageAction action, std::uint16_t function_id, std::size_t count) {
+    using In = hw::ManagePagesIn;
+    return {hw::Command::manage_pages,
+            In().set(In::function_id, function_id).set(In::input_num_entries, count), raw(action)};
+}
+
+}  // namespace
+
+FirmwarePages::~FirmwarePages() {
+    try {
+        while (!lent_.empty())
+            if (!wait_until(bus_.clock(), reclaim_timeout,
+                            [this] { return take(0, lent_.size()) != 0; }))
+                fail(std::errc::timed_out, "firmware kept {} pages", lent_.size());
+    } catch (const std::exception& error) {
+        commands_.abandon(error.what());
+    }
+}
+
+void FirmwarePages::satisfy(hw::PageStage stage) {
+    const auto need =
+        commands_.run<hw::QueryPagesOut>(Command::on(hw::Command::query_pages, 0, raw(stage)));
+    if (const std::int32_t count = need.get(hw::QueryPagesOut::num_pages); count > 0)
+        give(need.get(hw::QueryPagesOut::function_id), count);
+}
+
+void FirmwarePages::serve(std::uint16_t function_id, std::int32_t count) {
+    try {
+        if (count > 0)
+            give(function_id, count);
+        for (std::int64_t owed = -std::int64_t{count}; owed > 0;) {
+            const std::size_t taken = take(function_id, owed);
+            owed = taken == 0 ? 0 : owed - static_cast<std::int64_t>(taken);
+        }
+    } catch (const Error& error) {
+        log(LogLevel::warning, "cannot serve firmware's request for {} pages: {}", count,
+            error.what());
+        // Saying so fails the command that wanted them, which would otherwise wait for ever.
+        if (count > 0 && !commands_.abandoned())
+            commands_.run(manage_pages(hw::PageAction::cannot_give, function_id, 0));
+    }
+}
+
+void FirmwarePages::give(std::uint16_t function_id, std::size_t count) {
+    while (spare_.size() < count) {
+        const std::size_t pages = std::min(count - spare_.size(), pages_per_chunk);
+        const driver::DmaBuffer& chunk = chunks_.emplace_back(bus_, pages * hw::page_size);
+        for (std::size_t page = 0; page < pages; ++page)
+            spare_.push_back(chunk.iova() + page * hw::page_size);
+    }
+    const auto pages = std::span(spare_).last(count);
+    Command command = manage_pages(hw::PageAction::give, function_id, count);
+    for (const Iova page : pages)
+        command.append_address(page);
+    commands_.run(command);
+    lent_.insert(pages.begin(), pages.end());
+    spare_.resize(spare_.size() - count);
+}
+
+std::size_t FirmwarePages::take(std::uint16_t function_id, std::size_t count) {
+    using Out = hw::ManagePagesOut;
+    count = std::min(count, pages_per_take);
+    std::vector<std::byte> out(sizeof(Out) + count * sizeof(Iova));
+    commands_.run(manage_pages(hw::PageAction::take, function_id, count), out);
+
+    const std::size_t returned = Out::at(out.data()).get(Out::output_num_entries);
+    if (returned > count)
+        fail(std::errc::io_error, "firmware returned {} pages when asked for {}", returned, count);
+    for (std::size_t i = 0; i < returned; ++i) {
+        const Iova page{wire::load_be64(&out[sizeof(Out) + i * sizeof(Iova)])};
+        if (lent_.erase(page) == 0)
+            fail(std::errc::io_error, "firmware returned page {:#x}, which it did not have",
+                 raw(page));
+        spare_.push_back(page);
+    }
+    return returned;
+}
+
+}  // namespace ibdk::mlx5

@@ -1,0 +1,74 @@
+// The running adapter: firmware brought up, and what all its objects draw on.
+#pragma once
+
+#include "drivers/mlx5/capabilities.hpp"
+#include "drivers/mlx5/event_queue.hpp"
+#include "drivers/mlx5/firmware_pages.hpp"
+#include "drivers/mlx5/static_rate.hpp"
+#include "lib/driver/record_pool.hpp"
+
+#include <atomic>
+
+namespace ibdk::mlx5 {
+
+/// Members are in the order of bring-up, which follows Linux's mlx5_function_setup(); teardown
+/// is their destruction. Any thread may use it.
+class Hca {
+public:
+    Hca(std::unique_ptr<pci::Function> function, const DeviceOptions& options);
+    ~Hca();
+    Hca(const Hca&) = delete;
+    Hca& operator=(const Hca&) = delete;
+
+    driver::Bus& bus() noexcept { return bus_; }
+    CommandQueue& commands() noexcept { return commands_; }
+    driver::RecordPool& records() noexcept { return records_; }
+    UarPool& uars() noexcept { return uars_; }
+
+    std::string firmware_version() const { return segment_.firmware_version(); }
+    unsigned issi() const noexcept { return issi_; }
+    const FirmwareCaps& caps() const noexcept { return caps_; }
+    const Capabilities& capabilities() const noexcept { return capabilities_; }
+    const StaticRates& rates() const noexcept { return rates_; }
+    std::uint32_t completion_eqn() const noexcept { return completion_eq_.number(); }
+    std::size_t pages_lent() const noexcept { return pages_.lent(); }
+
+    /// The low byte of a new memory key. It varies, so a stale key seldom names a new region.
+    std::uint8_t next_key_variant() noexcept { return ++key_variant_; }
+
+    /// Serves firmware's page requests, and returns its other events since the last call.
+    std::vector<hw::Eqe> take_events();
+
+private:
+    Command prepare_init();
+    void drain_events();
+
+    driver::Bus bus_;
+    InitSegment segment_;
+    CommandQueue commands_;
+    driver::RecordPool records_;
+    FirmwareObject enabled_;
+    unsigned issi_;
+    FirmwarePages pages_;
+    FirmwareObject initialized_;
+    FirmwareCaps caps_;
+    Capabilities capabilities_;
+    StaticRates rates_;
+    UarPool uars_;
+    EventQueue completion_eq_;  // every CQ must name one, though none is ever armed
+    EventQueue async_eq_;
+    std::vector<hw::Eqe> events_;
+    std::atomic<std::uint8_t> key_variant_ = 0;
+};
+
+/// The driver's own class behind an object of the API. Throws Error if it is another adapter's.
+template <class Own, class Public>
+std::shared_ptr<Own> own(const Hca& hca, const std::shared_ptr<Public>& object,
+                         std::string_view what) {
+    auto result = std::dynamic_pointer_cast<Own>(object);
+    if (object && (!result || &result->hca() != &hca))
+        throw Error(std::errc::invalid_argument, std::string(what) + " belongs to another adapter");
+    return result;
+}
+
+}  // namespace ibdk::mlx5

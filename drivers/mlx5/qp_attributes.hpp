@@ -1,0 +1,36 @@
+// Between ibv_qp_attr and the QP context.
+#pragma once
+
+#include "drivers/mlx5/hca.hpp"
+
+namespace ibdk::mlx5 {
+
+hw::ServiceType service_type(QpType type) noexcept;
+
+/// The command for a transition between states that hardware knows.
+hw::Command transition_command(ibv_qp_state from, ibv_qp_state to) noexcept;
+
+/// Writes the attributes of `mask` into the message of a transition out of `from`. What the
+/// context must repeat in every transition is the caller's.
+class TransitionEncoder {
+public:
+    TransitionEncoder(const Hca& hca, QpType type) noexcept : hca_(&hca), type_(type) {}
+
+    void encode(hw::QpMessage& message, const ibv_qp_attr& attr, int mask, ibv_qp_state from,
+                ibv_qp_state to, std::uint8_t port);
+
+private:
+    void encode_rights(hw::QpContext& context, const ibv_qp_attr& attr, int mask);
+    void encode_path(hw::AddressPath& path, const ibv_ah_attr& ah) const;
+    std::uint32_t optional_parameters(int mask, ibv_qp_state from, ibv_qp_state to) const noexcept;
+
+    const Hca* hca_;
+    QpType type_;
+    // Reads and atomics need both the right and room to respond, which may be set apart.
+    unsigned access_flags_ = 0;
+    std::uint8_t max_dest_rd_atomic_ = 0;
+};
+
+ibv_qp_attr decode_context(const hw::QpContext& context) noexcept;
+
+}  // namespace ibdk::mlx5

@@ -1,0 +1,111 @@
+#include "drivers/mlx5/wqe_sizes.hpp"
+
+#include "drivers/mlx5/hw/contexts.hpp"
+#include "drivers/mlx5/hw/wqe.hpp"
+#include "lib/base/fail.hpp"
+#include "lib/driver/dma.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace ibdk::mlx5 {
+namespace {
+
+using namespace hw;
+
+constexpr std::uint32_t segment = segment_size;
+/// An RDMA read's WQE may not be longer (Linux's MLX5_MAX_SGE_RD).
+constexpr std::uint32_t longest_read_wqe = 512;
+constexpr std::uint32_t datagram_headers = sizeof(ControlSegment) + sizeof(DatagramSegment);
+
+/// What precedes the data of a send or write.
+std::uint32_t headers(QpType type) noexcept {
+    constexpr std::uint32_t connected = sizeof(ControlSegment) + sizeof(RemoteAddressSegment);
+    switch (type) {
+    case QpType::rc:
+    case QpType::uc: return connected;
+    case QpType::xrc_send: return connected + sizeof(XrcSegment);
+    default: return datagram_headers;
+    }
+}
+
+/// The longest WQE of fixed size, which is a registration where there is one.
+std::uint32_t longest_fixed_wqe(QpType type) noexcept {
+    constexpr std::uint32_t umr =
+        sizeof(ControlSegment) + sizeof(UmrSegment) + sizeof(MkeyContext) + sizeof(DataSegment);
+    switch (type) {
+    case QpType::rc: return umr;
+    case QpType::xrc_send: return umr + sizeof(XrcSegment);
+    default: return 0;
+    }
+}
+
+std::uint32_t longest_wqe(const HcaCap& cap) noexcept {
+    return std::min(cap.get(HcaCap::max_wqe_sz_sq), ControlSegment::ds.max * segment);
+}
+
+ReceiveGeometry receive_ring(std::uint32_t entries, std::uint32_t sges, std::uint32_t header_size) {
+    const std::uint32_t stride = std::bit_ceil(header_size + std::max(sges, 1U) * segment);
+    return {std::bit_ceil(entries), stride, header_size, (stride - header_size) / segment};
+}
+
+}  // namespace
+
+std::size_t SendGeometry::bytes() const noexcept {
+    return blocks * send_block_size;
+}
+
+std::uint32_t most_sges(const HcaCap& cap) noexcept {
+    return std::min({longest_read_wqe - headers(QpType::xrc_send),
+                     longest_wqe(cap) - datagram_headers,
+                     cap.get(HcaCap::max_wqe_sz_rq) - segment}) /
+           segment;
+}
+
+std::uint32_t most_inline_data(const HcaCap& cap) noexcept {
+    return longest_wqe(cap) - datagram_headers - sizeof(InlineHeader);
+}
+
+SendGeometry send_geometry(const QpConfig& config, const HcaCap& cap) {
+    const ibv_qp_cap& wanted = config.cap;
+    if (wanted.max_send_wr == 0)
+        return {};
+    const std::uint32_t before_data = headers(config.type);
+    const std::uint32_t data = std::max<std::uint32_t>(
+        std::max(wanted.max_send_sge, 1U) * segment, sizeof(InlineHeader) + wanted.max_inline_data);
+    const std::uint32_t wqe_size = driver::align_up(
+        std::max(before_data + data, longest_fixed_wqe(config.type)), send_block_size);
+    const std::uint32_t wqe_blocks = wqe_size / send_block_size;
+
+    // One block is kept for the marker that tells when the queue has drained.
+    const std::uint32_t blocks = std::bit_ceil(wanted.max_send_wr * wqe_blocks + 1);
+    const std::uint32_t most_blocks = 1U << std::min(cap.get(HcaCap::log_max_qp_sz), 15U);
+    if (blocks > most_blocks)
+        reject("create QP: max_send_wr {} is above the {} WQEs of {} bytes that a ring holds",
+               wanted.max_send_wr, (most_blocks - 1) / wqe_blocks, wqe_size);
+
+    const std::uint32_t room = std::min(wqe_size, longest_wqe(cap)) - before_data;
+    return {
+        .blocks = blocks,
+        .max_wr = (blocks - 1) / wqe_blocks,
+        .max_sge = std::min(room / segment, most_sges(cap)),
+        .max_inline_data = room - static_cast<std::uint32_t>(sizeof(InlineHeader)),
+    };
+}
+
+ReceiveGeometry receive_geometry(const QpConfig& config) noexcept {
+    if (config.srq || config.cap.max_recv_wr == 0)
+        return {};
+    ReceiveGeometry ring = receive_ring(config.cap.max_recv_wr, config.cap.max_recv_sge,
+                                        config.wqe_signatures ? sizeof(ReceiveHeader) : 0);
+    // The send ring follows at once, and must start on a block.
+    ring.entries = std::max<std::uint32_t>(ring.entries, send_block_size / ring.stride);
+    return ring;
+}
+
+ReceiveGeometry srq_geometry(const SrqConfig& config) noexcept {
+    // The list of free WQEs is never empty, so one of them cannot be posted.
+    return receive_ring(config.max_wr + 1, config.max_sge, sizeof(ReceiveHeader));
+}
+
+}  // namespace ibdk::mlx5

@@ -1,0 +1,47 @@
+// Which driver takes which adapter.
+#include <ibdk/device.hpp>
+
+#include "drivers/mlx5/driver.hpp"
+#include "lib/base/fail.hpp"
+
+#include <array>
+
+namespace ibdk {
+namespace {
+
+struct Driver {
+    std::string_view name;
+    decltype(&mlx5::product_name) product_name;
+    decltype(&mlx5::open) open;
+};
+
+constexpr std::array drivers{Driver{"mlx5", mlx5::product_name, mlx5::open}};
+
+const Driver* find_driver(std::uint16_t vendor_id, std::uint16_t device_id) noexcept {
+    for (const Driver& driver : drivers)
+        if (!driver.product_name(vendor_id, device_id).empty())
+            return &driver;
+    return nullptr;
+}
+
+}  // namespace
+
+std::string_view Device::driver_for(std::uint16_t vendor_id, std::uint16_t device_id) noexcept {
+    const Driver* driver = find_driver(vendor_id, device_id);
+    return driver != nullptr ? driver->name : std::string_view();
+}
+
+std::shared_ptr<Device> Device::open(std::unique_ptr<pci::Function> function,
+                                     const DeviceOptions& options) {
+    if (!function)
+        reject("open adapter: no PCI function was given");
+    const Driver* driver = find_driver(function->vendor_id(), function->device_id());
+    if (driver == nullptr)
+        fail(std::errc::no_such_device,
+             "{} is PCI device {:04x}:{:04x}, which no driver supports; `ibdk-devbind --status` "
+             "lists the adapters",
+             function->name(), function->vendor_id(), function->device_id());
+    return driver->open(std::move(function), options);
+}
+
+}  // namespace ibdk
