@@ -1,5 +1,13 @@
-sim_sources = files('chip_type.cpp', 'core.cpp', 'simulation.cpp', 'text.cpp')
-sim_deps = [ibdk]
+sim_sources = files(
+    'chip_type.cpp',
+    'console.cpp',
+    'console_arguments.cpp',
+    'console_output.cpp',
+    'core.cpp',
+    'simulation.cpp',
+    'text.cpp',
+)
+sim_deps = [ibdk, json]
 subdir('pci')
 subdir('fabric')
 subdir('topology')

@@ -1,6 +1,7 @@
 #include <ibdk/sim.hpp>
 
 #include "lib/base/fail.hpp"
+#include "sim/console.hpp"
 #include "sim/core.hpp"
 #include "sim/fabric/cable.hpp"
 #include "sim/fabric/cable_handshake.hpp"
@@ -10,6 +11,7 @@
 #include "sim/pci/local_function.hpp"
 #include "sim/text.hpp"
 #include "sim/topology/generate.hpp"
+#include "sim/topology/reader.hpp"
 
 namespace ibdk::sim {
 
@@ -27,6 +29,11 @@ Simulation Simulation::from_list(std::string_view chips, const Options& options)
         adapters.push_back(choice.type->traits(choice.profile));
     }
     return Simulation(std::make_shared<Core>(one_switch(adapters), std::move(choices), options));
+}
+
+Simulation Simulation::from_topology(const std::string& source, const Options& options) {
+    return Simulation(
+        std::make_shared<Core>(load_topology(source), std::map<NodeId, ChipChoice>{}, options));
 }
 
 Simulation Simulation::plugged_into(const std::string& socket, std::span<const std::string> hosts,
@@ -222,6 +229,11 @@ std::vector<std::string> Simulation::take_violations() {
     for (const Violation& violation : core_->violations().take())
         lines.push_back(violation.text());
     return lines;
+}
+
+std::string Simulation::execute(std::string_view line, bool json) {
+    const ConsoleOutput output = run_console_command(*FabricAccess(*core_), line);
+    return json ? to_json(output) : to_text(output);
 }
 
 }  // namespace ibdk::sim

@@ -77,6 +77,13 @@ void append_utf8(std::string& text, char32_t code_point) {
         text += static_cast<char>(0x80 | (code_point >> 6 * following & 0x3f));
 }
 
+std::string as_utf8(std::string_view bytes) {
+    std::string text;
+    while (!bytes.empty())
+        append_utf8(text, take_code_point(bytes));
+    return text;
+}
+
 std::string printable(std::string_view bytes) {
     std::string text;
     while (!bytes.empty()) {

@@ -9,30 +9,11 @@ namespace ibdk::sim {
 namespace {
 
 using wire::LinkState;
-using wire::LinkWidth;
 using wire::PhysicalState;
 using wire::PortInfo;
 
-struct Width {
-    std::uint8_t lanes;
-    LinkWidth bit;
-};
-
-constexpr std::array<Width, 5> widest_first{{{12, LinkWidth::x12},
-                                             {8, LinkWidth::x8},
-                                             {4, LinkWidth::x4},
-                                             {2, LinkWidth::x2},
-                                             {1, LinkWidth::x1}}};
-
-std::uint8_t widest(unsigned widths) noexcept {
-    for (const Width& width : widest_first)
-        if ((widths & raw(width.bit)) != 0)
-            return raw(width.bit);
-    return 0;
-}
-
 void show_rate(NodePort& port, unsigned widths, unsigned speeds, unsigned extended) noexcept {
-    port.info.set(PortInfo::link_width_active, widest(widths))
+    port.info.set(PortInfo::link_width_active, width_bit(widest_lanes(widths)))
         .set(PortInfo::link_speed_active, std::bit_floor(speeds))
         .set(PortInfo::link_speed_ext_active, std::bit_floor(extended));
 }
@@ -78,12 +59,10 @@ void bring_up(Link& link) noexcept {
 
 void set_supported_rate(NodePort& port, LinkRate rate) noexcept {
     unsigned widths = 0;
-    for (const Width& width : widest_first) {
+    for (unsigned lanes = 1; lanes <= rate.lanes; ++lanes)
         // Two lanes came with HDR.
-        const bool exists = width.lanes != 2 || rate.lanes == 2 || rate.speed >= LinkSpeed::hdr;
-        if (exists && width.lanes <= rate.lanes)
-            widths |= raw(width.bit);
-    }
+        if (lanes != 2 || rate.lanes == 2 || rate.speed >= LinkSpeed::hdr)
+            widths |= width_bit(lanes);
     const unsigned speeds = (2U << raw(std::min(rate.speed, LinkSpeed::qdr))) - 1;
     const unsigned extended =
         rate.speed >= LinkSpeed::fdr ? (2U << (raw(rate.speed) - raw(LinkSpeed::fdr))) - 1 : 0;
@@ -101,10 +80,7 @@ bool supports_fdr10(const NodePort& port) noexcept {
 }
 
 LinkRate active_rate(const NodePort& port) noexcept {
-    LinkRate rate;
-    for (const Width& width : widest_first)
-        if (port.info.get(PortInfo::link_width_active) == raw(width.bit))
-            rate.lanes = width.lanes;
+    LinkRate rate{widest_lanes(port.info.get(PortInfo::link_width_active))};
     if (const unsigned extended = port.info.get(PortInfo::link_speed_ext_active); extended != 0) {
         rate.speed = static_cast<LinkSpeed>(raw(LinkSpeed::fdr) + std::countr_zero(extended));
         return rate;

@@ -18,6 +18,11 @@ struct LinkRate {
     bool operator==(const LinkRate&) const noexcept = default;
 };
 
+/// The most lanes that a mask of wire::LinkWidth bits allows, or 0.
+std::uint8_t widest_lanes(unsigned widths) noexcept;
+/// The wire::LinkWidth bit for a number of lanes, or 0.
+std::uint8_t width_bit(unsigned lanes) noexcept;
+
 std::string to_string(LinkRate rate);
 /// Takes either case. Returns nothing for any other text.
 std::optional<LinkRate> parse_link_rate(std::string_view text);

@@ -1,1 +1,8 @@
-sim_sources += files('generate.cpp', 'link_rate.cpp')
+sim_sources += files(
+    'draft.cpp',
+    'generate.cpp',
+    'link_rate.cpp',
+    'reader.cpp',
+    'syntax.cpp',
+    'text_file.cpp',
+)

@@ -1,0 +1,14 @@
+// The commands by which a person or a script looks at a running fabric and meddles with it.
+#pragma once
+
+#include "sim/console_output.hpp"
+
+namespace ibdk::sim {
+
+class Fabric;
+
+/// Runs one line, under the simulation's lock. Throws Error, having changed nothing, if the line
+/// is wrong.
+ConsoleOutput run_console_command(Fabric& fabric, std::string_view line);
+
+}  // namespace ibdk::sim

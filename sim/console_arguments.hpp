@@ -1,0 +1,42 @@
+// The words of a console command.
+#pragma once
+
+#include <ibdk/sim.hpp>
+
+namespace ibdk::sim {
+
+class Fabric;
+class Node;
+struct NodePort;
+
+/// Words are parted by blanks, may be quoted as in a shell, and end at a '#' that begins one.
+/// Each call takes the next, and throws Error with the usage if that is missing or wrong.
+class ConsoleArguments {
+public:
+    ConsoleArguments(Fabric& fabric, std::string_view line);
+
+    void set_usage(std::string usage) noexcept { usage_ = std::move(usage); }
+    [[noreturn]] void misuse(std::string_view problem) const;
+
+    bool empty() const noexcept { return next_ == words_.size(); }
+    /// Takes the next word only if it is `word`.
+    bool take(std::string_view word) noexcept;
+    const std::string& word(std::string_view what);
+    Node& node();
+    /// A node and a port with a cable. The number may be left out if there is only one such.
+    NodePort& cabled_port();
+    /// Takes all that is left: "none", or settings such as "loss=1%" and "flap=2s".
+    Faults faults();
+    void expect_end() const;
+
+private:
+    double fraction(std::string_view text) const;
+    Clock::Duration duration(std::string_view text) const;
+
+    Fabric& fabric_;
+    std::vector<std::string> words_;
+    std::size_t next_ = 0;
+    std::string usage_;
+};
+
+}  // namespace ibdk::sim
