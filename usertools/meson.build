@@ -1,3 +1,4 @@
+install_data('ibdk-devbind', install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
 if get_option('sim')
     install_data('ibdk-fetch-kernel', install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
 endif

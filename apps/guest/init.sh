@@ -106,7 +106,8 @@ run_job() {
 }
 
 if [ "${1-}" = run ]; then
-    run_job
+    shift
+    run_job "$@"
 else
     enter_host_files
 fi

@@ -1,0 +1,24 @@
+agent_dir = get_option('libexecdir') / 'ibdk'
+
+configure_file(
+    input: 'init_script.hpp.in',
+    output: 'init_script.hpp',
+    configuration: {'SCRIPT': import('fs').read('init.sh')},
+)
+
+executable('ibdk-guest-agent', 'agent.cpp',
+    include_directories: includes,
+    # Loading libstdc++ would add to every boot.
+    link_args: ['-static-libstdc++', '-static-libgcc'],
+    install: true,
+    install_dir: agent_dir,
+)
+
+executable('ibdk-guest', 'boot.cpp', 'kernel_log.cpp', 'main.cpp', 'session.cpp',
+    cpp_args: [
+        '-DIBDK_BIN_DIR="@0@"'.format(get_option('prefix') / get_option('bindir')),
+        '-DIBDK_AGENT_DIR="@0@"'.format(get_option('prefix') / agent_dir),
+    ],
+    dependencies: [app_common, ibdk_qemu],
+    install: true,
+)

@@ -49,8 +49,9 @@ FileDescriptor open_group(const SysfsDevice& device) {
     for (const std::string& sibling : device.blocking_siblings())
         blockers += (blockers.empty() ? "" : ", ") + sibling;
     fail(std::errc::device_or_resource_busy,
-         "IOMMU group {} of {} is not viable: unbind {} with ibdk-devbind -u, or move the adapter "
-         "to a slot with a group of its own",
+         "IOMMU group {} of {} is not viable: unbind {} (ibdk-devbind --check gives the commands), "
+         "or move "
+         "the adapter to a slot with a group of its own",
          device.iommu_group(), device.address(), blockers.empty() ? "its other devices" : blockers);
 }
 

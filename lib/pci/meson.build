@@ -1,0 +1,8 @@
+ibdk_sources += files(
+    'bar_mapper.cpp',
+    'dma_space.cpp',
+    'group.cpp',
+    'iova_space.cpp',
+    'sysfs.cpp',
+    'vfio_function.cpp',
+)

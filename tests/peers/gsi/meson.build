@@ -1,0 +1,4 @@
+executable('gsi-peer', 'gsi_peer.cpp',
+    dependencies: dependency('libibumad'),
+    override_options: test_options,
+)

@@ -1,0 +1,158 @@
+// VFIO's dealings with files, on a made-up tree. The guest tests cover the real kernel.
+#include "lib/pci/sysfs.hpp"
+
+#include <ibdk/vfio.hpp>
+
+#include "lib/pci/bar_mapper.hpp"
+#include "lib/pci/group.hpp"
+#include "tests/support/throws.hpp"
+
+#include <fcntl.h>
+
+#include <fstream>
+
+namespace ibdk::vfio {
+namespace {
+
+namespace fs = std::filesystem;
+using test::throws_error;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+TEST(PciAddress, IsGivenItsDomainAndLowerCase) {
+    EXPECT_EQ(canonical_address("3B:00.1"), "0000:3b:00.1");
+    EXPECT_EQ(canonical_address("10000:3b:1f.7"), "10000:3b:1f.7");
+}
+
+TEST(PciAddress, AnythingElseIsRefused) {
+    for (const char* text : {"", "mlx5_0", "3b:00", "00.0", ":3b:00.0", "3b:20.0", "3b:00.8",
+                             "100:00.0", "0:0:3b:00.0", "../3b:00.0", "3b:00.0 ", "-1:00.0"})
+        EXPECT_THAT([&] { canonical_address(text); }, throws_error("not a PCI address")) << text;
+}
+
+class FakeSysfs : public testing::Test {
+protected:
+    static constexpr const char* address = "0000:3b:00.0";
+
+    FakeSysfs() {
+        std::string name = fs::temp_directory_path() / "ibdk-sysfs-XXXXXX";
+        root = mkdtemp(name.data());
+    }
+    ~FakeSysfs() override { fs::remove_all(root); }
+
+    static void put(const fs::path& path, const std::string& text) {
+        fs::create_directories(path.parent_path());
+        std::ofstream(path) << text;
+    }
+
+    SysfsDevice add(const std::string& name, const std::string& driver, bool iommu = true,
+                    const std::string& device_id = "0x1017") {
+        const fs::path device = root / "sys/bus/pci/devices" / name;
+        put(device / "vendor", "0x15b3\n");
+        put(device / "device", device_id + "\n");
+        if (!driver.empty())
+            fs::create_symlink("../../drivers/" + driver, device / "driver");
+        if (iommu) {
+            const fs::path group = root / "sys/kernel/iommu_groups/7";
+            fs::create_directories(group / "devices");
+            fs::create_symlink(device, group / "devices" / name);
+            fs::create_symlink(group, device / "iommu_group");
+        }
+        return {root, name};
+    }
+
+    fs::path root;
+};
+
+TEST_F(FakeSysfs, OnlySupportedAdaptersOnVfioAreFound) {
+    add("0000:d8:00.0", "vfio-pci");
+    add("0000:3b:00.1", "mlx5_core");
+    add("0000:3b:00.0", "vfio-pci");
+    add("0000:01:00.0", "vfio-pci", true, "0x0001");
+    EXPECT_THAT(find_adapters(root), ElementsAre("0000:3b:00.0", "0000:d8:00.0"));
+}
+
+TEST_F(FakeSysfs, FindingNoneSaysWhatToDo) {
+    EXPECT_THAT([&] { find_adapters(root); }, throws_error("--sim"));
+    add(address, "mlx5_core");
+    EXPECT_THAT([&] { find_adapters(root); },
+                throws_error("bound to mlx5_core: run ibdk-devbind -b vfio-pci 0000:3b:00.0"));
+}
+
+TEST_F(FakeSysfs, AnUnknownDeviceAMissingIommuAndMissingVfioAreToldApart) {
+    EXPECT_THAT([&] { SysfsDevice(root, address); }, throws_error("there is no PCI device"));
+    EXPECT_THAT([&] { require_bound(add("0000:01:00.0", "", false)); },
+                throws_error("intel_iommu=on"));
+    EXPECT_THAT([&] { Group::claim(add(address, "vfio-pci")); }, throws_error("modprobe vfio-pci"));
+}
+
+TEST_F(FakeSysfs, EachSiblingThatBlocksTheGroupIsNamed) {
+    const SysfsDevice device = add(address, "vfio-pci");
+    add("0000:3b:00.1", "mlx5_core");
+    add("0000:3a:00.0", "pcieport");
+    add("0000:3c:00.0", "nvme");
+    add("0000:3d:00.0", "");
+    EXPECT_THAT(device.blocking_siblings(),
+                ElementsAre("0000:3b:00.1 (mlx5_core)", "0000:3c:00.0 (nvme)"));
+}
+
+/// Each file that could be mapped is filled with its own letter.
+class BarMapping : public FakeSysfs {
+protected:
+    static constexpr std::size_t page = 4096;
+
+    BarMapping() {
+        put(device.path() / "resource", "0x00000000fc000000 0x00000000fdffffff 0x42208\n");
+        put(device.path() / "resource0", std::string(4 * page, 'u'));
+        put(device.path() / "resource0_wc", std::string(4 * page, 'w'));
+        put(root / "vfio", std::string(4 * page, 'v'));
+        vfio = FileDescriptor(::open((root / "vfio").c_str(), O_RDWR | O_CLOEXEC));
+    }
+
+    void set_pat_list(const std::string& entries) {
+        put(root / "sys/kernel/debug/x86/pat_memtype_list", "PAT memtype list:\n" + entries);
+    }
+
+    BarMapper mapper() const { return {device, 0, vfio.get(), 0}; }
+
+    SysfsDevice device = add(address, "vfio-pci");
+    FileDescriptor vfio;
+};
+
+TEST_F(BarMapping, WithWriteCombiningNothingIsMappedThroughVfio) {
+    set_pat_list("PAT: [mem 0x00000000fc000000-0x00000000fc002000] uncached-minus\n"
+                 "PAT: [mem 0x00000000fc002000-0x00000000fc003000] write-combining\n");
+    BarMapper bar = mapper();
+    EXPECT_EQ(*bar.map(0, 2 * page), std::byte{'u'});
+    EXPECT_EQ(*bar.map_write_combining(2 * page, page), std::byte{'w'});
+}
+
+TEST_F(BarMapping, AMappingThatTheKernelDegradedIsGivenUp) {
+    set_pat_list("PAT: [mem 0x00000000fc000000-0x00000000fe000000] uncached-minus\n"
+                 "PAT: [mem 0x00000000fc002000-0x00000000fc003000] uncached-minus\n");
+    BarMapper bar = mapper();
+    EXPECT_EQ(bar.map_write_combining(2 * page, page), nullptr);
+    EXPECT_THAT(bar.obstacle(), HasSubstr("uncached-minus"));
+
+    set_pat_list("");
+    EXPECT_EQ(bar.map_write_combining(2 * page, page), nullptr);
+}
+
+TEST_F(BarMapping, WhatCannotBeConfirmedIsNotClaimed) {
+    BarMapper bar = mapper();
+    EXPECT_EQ(bar.map_write_combining(2 * page, page), nullptr);
+    EXPECT_THAT(bar.obstacle(), HasSubstr("debugfs"));
+    EXPECT_EQ(*bar.map(0, page), std::byte{'v'});
+}
+
+TEST_F(BarMapping, ABarThatIsNotPrefetchableIsMappedThroughVfio) {
+    set_pat_list("");
+    fs::remove(device.path() / "resource0_wc");
+    BarMapper bar = mapper();
+    EXPECT_EQ(bar.map_write_combining(2 * page, page), nullptr);
+    EXPECT_THAT(bar.obstacle(), HasSubstr("not prefetchable"));
+    EXPECT_EQ(*bar.map(0, page), std::byte{'v'});
+}
+
+}  // namespace
+}  // namespace ibdk::vfio

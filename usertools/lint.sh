@@ -1,0 +1,59 @@
+#!/bin/bash
+# Checks the layout of the code and runs the static checks. It needs a configured build.
+# Usage: lint.sh [FILE...]    By default, every file that git does not ignore.
+set -euo pipefail
+
+source_dir=$(realpath "$(dirname "$0")/..")
+build_dir=$(realpath --canonicalize-missing "${IBDK_BUILD:-$source_dir/build}")
+
+files=()
+if (($#)); then
+    listing=$(realpath --canonicalize-existing --relative-to="$source_dir" -- "$@")
+else
+    listing=$(git -C "$source_dir" ls-files --cached --others --exclude-standard)
+fi
+mapfile -t files <<<"$listing"
+cd "$source_dir"
+
+cpp=() units=() shell=() python=() typed=()
+for file in "${files[@]}"; do
+    [[ -f $file ]] || continue
+    IFS= read -r first_line <"$file" || true
+    case $file:$first_line in
+    *.cpp:* | *.c:*) cpp+=("$file") units+=("$file") ;;
+    *.hpp:*) cpp+=("$file") ;;
+    *.sh:* | *:'#!'*sh) shell+=("$file") ;;
+    *.py:* | *:'#!'*python*)
+        python+=("$file")
+        [[ $file == tests/* ]] || typed+=("$file")
+        ;;
+    esac
+done
+
+failed=()
+
+# check NAME COUNT COMMAND...: runs the command if there are files for it.
+check() {
+    (($2)) || return 0
+    echo "$1: $2 files"
+    "${@:3}" || failed+=("$1")
+}
+
+# Headers are checked through the sources that include them.
+tidy() {
+    printf '%s\0' "$@" |
+        xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p "$build_dir" --quiet 2>&1 |
+        sed '/^[0-9]* warnings\? generated\.$/d'
+}
+
+check clang-format ${#cpp[@]} clang-format-19 --dry-run --Werror "${cpp[@]}"
+check shellcheck ${#shell[@]} shellcheck "${shell[@]}"
+check flake8 ${#python[@]} /usr/bin/python3 -m flake8 "${python[@]}"
+check mypy ${#typed[@]} /usr/bin/python3 -m mypy --strict --scripts-are-modules \
+    --no-error-summary --cache-dir "$build_dir/mypy-cache" "${typed[@]}"
+check clang-tidy ${#units[@]} tidy "${units[@]}"
+
+if ((${#failed[@]})); then
+    echo "lint.sh: failed: ${failed[*]}" >&2
+    exit 1
+fi

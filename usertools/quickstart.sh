@@ -1,0 +1,142 @@
+#!/bin/bash
+# From a fresh Debian 12 to a running ibdk, in one command.
+set -euo pipefail
+
+readonly program=${0##*/}
+source_dir=$(realpath "$(dirname "$(realpath "$0")")/..")
+build_dir=$(realpath --canonicalize-missing "${IBDK_BUILD:-$source_dir/build}")
+readonly source_dir build_dir
+
+readonly build_packages=(
+    g++ meson ninja-build pkgconf python3
+    libcli11-dev libdpdk-dev libfmt-dev libibumad-dev libibverbs-dev libisal-dev libpcap-dev
+    nlohmann-json3-dev
+)
+readonly guest_packages=(qemu-system-x86 kmod xz-utils)
+readonly bench_packages=(ibsim-utils libumad2sim0 infiniband-diags opensm)
+readonly test_packages=(
+    "${guest_packages[@]}" "${bench_packages[@]}"
+    libgmock-dev libgtest-dev librapidcheck-dev python3-pytest
+    ibverbs-providers ibverbs-utils iproute2 iputils-ping perftest procps python3-pyverbs
+    rdma-core tshark
+)
+readonly lint_packages=(clang-format-19 clang-tidy-19 flake8 git mypy shellcheck)
+
+usage() {
+    cat <<EOF
+Usage: $program demo|test|bench|lint [OPTION...]
+
+Install the Debian packages that are missing (with sudo, unless you are root), build, and run:
+
+  demo   GSI traffic on 8 partitions between two simulated adapters; options go to ibdk-testpmd
+  test   the unit tests, then the system tests; options go to pytest
+  bench  the benchmarks; options, such as --json, go to ibdk-bench
+  lint   the formatter and the static checks; options go to usertools/lint.sh
+
+The build is in \$IBDK_BUILD, by default build/. Its bin/ holds every program.
+
+Example:
+  usertools/$program demo
+EOF
+}
+
+say() {
+    echo "$program: $*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    else
+        sudo "$@"
+    fi
+}
+
+require_root() {
+    ((EUID == 0)) || command -v sudo >/dev/null || die "there is no sudo: as root, run $*"
+}
+
+install_packages() {
+    command -v dpkg-query >/dev/null ||
+        die "this script needs Debian; doc/getting-started.md says how to build elsewhere"
+    local package missing=()
+    for package; do
+        [[ $(dpkg-query --show --showformat='${db:Status-Status} ' "$package" 2>/dev/null) == \
+            installed* ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    require_root "apt-get install ${missing[*]}"
+    say "installing ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+fetch_kernel() {
+    # Container images come without apt's lists, even when they have all of our packages.
+    "$source_dir/usertools/ibdk-fetch-kernel" && return
+    require_root "apt-get update"
+    say "updating apt's lists and trying again"
+    as_root apt-get update -qq
+    "$source_dir/usertools/ibdk-fetch-kernel"
+}
+
+# A new build directory gets the tests only if $1 is true; an old one never loses them.
+configure() {
+    if [[ ! -f $build_dir/build.ninja ]]; then
+        meson setup -Dtests="$1" "$build_dir" "$source_dir"
+    elif $1 && [[ ! -d $build_dir/tests ]]; then
+        meson setup --reconfigure -Dsim=true -Dtests=true "$build_dir" "$source_dir"
+    fi
+}
+
+build() {
+    ninja -C "$build_dir" -j "$(nproc)" "$@"
+}
+
+# Standard output is left to the program that is run at the end.
+case ${1-} in
+demo)
+    {
+        install_packages "${build_packages[@]}"
+        configure false
+        build apps/testpmd/ibdk-testpmd
+    } >&2
+    exec "$build_dir/bin/ibdk-testpmd" --sim mlx5,mlx5 --pkeys 8 "${@:2}"
+    ;;
+test)
+    {
+        install_packages "${build_packages[@]}" "${test_packages[@]}"
+        fetch_kernel
+        configure true
+        build
+    } >&2
+    exec /usr/bin/python3 "$source_dir/usertools/run_tests.py" "$build_dir" "${@:2}"
+    ;;
+bench)
+    {
+        install_packages "${build_packages[@]}" "${bench_packages[@]}"
+        configure false
+        build
+    } >&2
+    exec "$build_dir/apps/bench/ibdk-bench" "${@:2}"
+    ;;
+lint)
+    {
+        install_packages "${build_packages[@]}" "${test_packages[@]}" "${lint_packages[@]}"
+        configure true
+        build build.ninja
+    } >&2
+    IBDK_BUILD=$build_dir exec "$source_dir/usertools/lint.sh" "${@:2}"
+    ;;
+-h | --help) usage ;;
+*)
+    say "say demo, test, bench or lint; see $program --help"
+    exit 2
+    ;;
+esac
