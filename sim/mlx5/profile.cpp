@@ -16,15 +16,17 @@ constexpr std::array all_profiles{
             .firmware = {10, 16, 1200},
             .board_id = "SIM_CONNECTIB",
             .ports = 2,
+            .speed = LinkSpeed::fdr,
             .issi = 0,
             .cqe_version = 0,
             .set_deth_sqpn = false,
+            .host_order_atomics = false,
             // More than Linux takes back with one command.
             .init_pages = 1000},
     Profile{.name = "no-deth-sqpn", .set_deth_sqpn = false},
     Profile{.name = "ib-virt", .ib_virt = true},
     Profile{.name = "no-smi", .ib_virt = true, .has_smi = false},
-    Profile{.name = "slow", .start_time = 1500ms, .command_time = 2ms},
+    Profile{.name = "slow", .start_time = 300ms, .command_time = 2ms},
     Profile{.name = "late-pages", .late_pages = true},
     Profile{.name = "ethernet", .ethernet = true},
 };

@@ -3,6 +3,8 @@
 
 #include <ibdk/clock.hpp>
 
+#include "sim/topology/link_rate.hpp"
+
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -24,16 +26,20 @@ struct Profile {
     Version firmware{16, 23, 1020};
     std::string_view board_id = "MT_0000000008";
     std::uint8_t ports = 1;
+    LinkSpeed speed = LinkSpeed::edr;
     bool ethernet = false;
 
-    /// The highest interface step. Step 0 has CREATE_SRQ where step 1 has RMPs and XRC SRQs.
+    /// The highest interface step. Step 0 refuses QUERY_ISSI, and has CREATE_SRQ where step 1 has
+    /// RMPs and XRC SRQs.
     unsigned issi = 1;
     /// Version 1 puts the queue's user_index in each CQE, version 0 the SRQ's number.
     unsigned cqe_version = 1;
     bool set_deth_sqpn = true;
+    /// Whether the old value of an atomic can be returned in host order, not only big-endian.
+    bool host_order_atomics = true;
     /// Ports are described by the vport commands, and counted by vport counters.
     bool ib_virt = false;
-    /// Without it there is no QP0, and firmware answers SMPs itself.
+    /// Without it QP0 carries nothing, and firmware answers SMPs itself.
     bool has_smi = true;
 
     /// How long the `initializing` bit stays set after a reset, and after the command queue's

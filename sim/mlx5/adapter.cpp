@@ -1,0 +1,179 @@
+#include "sim/mlx5/adapter.hpp"
+
+#include "sim/mlx5/command_queue.hpp"
+#include "sim/mlx5/doorbells.hpp"
+#include "sim/mlx5/qp.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sim::mlx5 {
+namespace {
+
+using hw::HealthBuffer;
+using hw::InitSegment;
+
+constexpr Clock::Duration never = Clock::Duration::max();
+
+PciDescription pci_description(const Profile& profile) noexcept {
+    return {
+        .vendor_id = hw::vendor_id,
+        .device_id = profile.device_id,
+        .class_code = profile.ethernet ? 0x020000U : 0x020700U,
+        .subsystem_vendor_id = hw::vendor_id,
+        .subsystem_id = profile.device_id,
+        .bars = {{{.size = 1U << limits::log_bar_size, .prefetchable = true}}},
+        .msix = {.vectors = limits::msix_vectors, .table_offset = 0x2000, .pending_offset = 0x3000},
+        // The gateway for dumps. It reads as zeros, by which Linux learns that it has no spaces.
+        .vendor_capability_size = 0x18,
+    };
+}
+
+}  // namespace
+
+Adapter::Adapter(const Profile& profile, const ChipContext& context)
+    : Chip(context.name, pci_description(profile), context.violations),
+      profile_(profile),
+      node_(context.node),
+      trace_(context.trace),
+      firmware_(std::make_unique<Firmware>(*this, node_, profile_, trace_)) {
+    node_.attach(*this);
+}
+
+Adapter::~Adapter() {
+    node_.detach();
+}
+
+void Adapter::reset_model() noexcept {
+    commands_.reset();
+    firmware_ = std::make_unique<Firmware>(*this, node_, profile_, trace_);
+    queue_address_high_ = 0;
+    crash_syndrome_.reset();
+    start_initializing();
+    node_.restore_capability_masks();
+}
+
+void Adapter::start_initializing() noexcept {
+    ready_at_ = profile_.start_time == Clock::Duration{} ? Clock::Duration{} : never;
+}
+
+bool Adapter::step(Clock::Duration now) noexcept {
+    now_ = now;
+    if (ready_at_ == never) [[unlikely]]
+        ready_at_ = now + profile_.start_time;
+    if (crash_syndrome_) [[unlikely]]
+        return false;
+    const bool executed = commands_ && commands_->busy() && commands_->step(now);
+    Hca* hca = firmware_->hca();
+    return (hca != nullptr && hca->step(now)) || executed;
+}
+
+Clock::Duration Adapter::next_timer() const noexcept {
+    if (initializing())
+        return ready_at_ == never ? now_ : ready_at_;
+    if (crash_syndrome_ || !commands_)
+        return never;
+    const Hca* hca = firmware_->hca();
+    return std::min(commands_->next_timer(), hca != nullptr ? hca->next_timer() : never);
+}
+
+void Adapter::read_register(unsigned /*bar*/, std::size_t offset,
+                            std::span<std::byte> value) noexcept {
+    if (offset >= limits::first_uar * hw::page_size)
+        return violation(rule::bad_register, "a UAR was read, at {:#x}", offset);
+    if (offset + value.size() > InitSegment::size)
+        return;
+    // It counts looks, not time, so that it moves on whichever clock the driver keeps.
+    if (offset == InitSegment::health_counter.offset && !crash_syndrome_)
+        health_counter_ = (health_counter_ + 1) & InitSegment::health_counter.max;
+
+    const std::uint64_t queue = commands_ ? raw(commands_->address()) : 0;
+    InitSegment segment;
+    segment.set(InitSegment::fw_rev_major, profile_.firmware.major)
+        .set(InitSegment::fw_rev_minor, profile_.firmware.minor)
+        .set(InitSegment::fw_rev_subminor, profile_.firmware.subminor)
+        .set(InitSegment::cmd_interface_rev, hw::command_interface_revision)
+        .set(InitSegment::cmdq_phy_addr_63_32, queue_address_high_)
+        .set(InitSegment::cmdq_phy_addr_31_12, (queue & 0xffff'ffff) >> hw::log_page_size)
+        .set(InitSegment::log_cmdq_size, CommandQueue::log_size)
+        .set(InitSegment::log_cmdq_stride, CommandQueue::log_stride)
+        .set(InitSegment::initializing, initializing())
+        .set(internal_timer, now_.count())
+        .set(InitSegment::health_counter, health_counter_);
+    segment[InitSegment::health_buffer].set(HealthBuffer::synd, crash_syndrome_.value_or(0));
+    std::copy_n(&segment.bytes()[offset], value.size(), value.begin());
+}
+
+void Adapter::write_register(unsigned /*bar*/, std::size_t offset,
+                             std::span<const std::byte> value) noexcept {
+    if (crash_syndrome_) [[unlikely]]
+        return;
+    const std::uint32_t page = offset / hw::page_size;
+    Hca* hca = firmware_->hca();
+    if (Uar* uar = hca != nullptr ? hca->uars.find(page) : nullptr; uar != nullptr) [[likely]]
+        write_uar(*hca, *uar, offset % hw::page_size, value);
+    else if (page >= limits::first_uar)
+        violation(rule::uar_not_allocated, "UAR {} was written to", page);
+    else if (value.size() == sizeof(std::uint32_t))
+        write_init_segment(offset, wire::load_be32(value.data()));
+    else
+        violation(rule::bad_register, "{} bytes were written at {:#x}", value.size(), offset);
+}
+
+void Adapter::write_init_segment(std::size_t offset, std::uint32_t value) noexcept {
+    if (initializing())
+        return violation(rule::command_while_initializing, "register {:#x} was written", offset);
+    switch (offset) {
+    case InitSegment::cmdq_phy_addr_63_32.offset: queue_address_high_ = value; break;
+    case InitSegment::cmdq_phy_addr_31_12.offset: {
+        if ((value & InitSegment::nic_interface.mask) != 0)
+            return violation(rule::bad_register, "the command queue is misaligned: {:#x}", value);
+        const Iova address{std::uint64_t{queue_address_high_} << 32 |
+                           (value & InitSegment::cmdq_phy_addr_31_12.mask)};
+        commands_ =
+            std::make_unique<CommandQueue>(*this, *firmware_, address, profile_.command_time);
+        start_initializing();
+        break;
+    }
+    case InitSegment::command_doorbell_vector.offset:
+        if (!commands_)
+            return violation(rule::command_queue_unset, "slots {:#x} were rung", value);
+        commands_->ring(value);
+        break;
+    default: violation(rule::bad_register, "register {:#x} cannot be written", offset);
+    }
+}
+
+void Adapter::receive(const NodePort& port, const wire::PacketView& packet) noexcept {
+    if (crash_syndrome_) [[unlikely]]
+        node_.drop(port.number, DropReason::no_queue_pair, packet);
+    else if (Hca* hca = firmware_->hca(); hca != nullptr) [[likely]]
+        hca->ports.deliver(port, packet);
+    else
+        node_.answer(port.number, packet);
+}
+
+void Adapter::port_changed(const NodePort& port, PortChange change) noexcept {
+    if (Hca* hca = firmware_->hca(); hca != nullptr && !crash_syndrome_)
+        hca->port_changed(port, change);
+}
+
+Census Adapter::census() const noexcept {
+    Hca* hca = firmware_->hca();
+    if (hca == nullptr)
+        return {.firmware_pages = firmware_->pages().held()};
+    return {.firmware_pages = firmware_->pages().held(),
+            .uars = hca->uars.size(),
+            .pds = hca->pds.size(),
+            .xrcds = hca->xrcds.size(),
+            .mkeys = hca->keys.table().size(),
+            .eqs = hca->events.table().size(),
+            .cqs = hca->cqs.size(),
+            .srqs = hca->srqs.size(),
+            .qps = hca->qps.size()};
+}
+
+void Adapter::crash_firmware(std::uint8_t syndrome) noexcept {
+    crash_syndrome_ = syndrome;
+}
+
+}  // namespace ibdk::sim::mlx5

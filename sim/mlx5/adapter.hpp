@@ -1,0 +1,72 @@
+// An mlx5 adapter: a PCI function on one side, a node of the fabric on the other.
+#pragma once
+
+#include "sim/chip_type.hpp"
+#include "sim/fabric/adapter_node.hpp"
+#include "sim/mlx5/profile.hpp"
+#include "sim/pci/chip.hpp"
+
+#include <memory>
+
+namespace ibdk::sim::mlx5 {
+
+class CommandQueue;
+class Firmware;
+
+/// What a driver holds on the adapter.
+struct Census {
+    std::size_t firmware_pages = 0;
+    std::size_t uars = 0;
+    std::size_t pds = 0;
+    std::size_t xrcds = 0;
+    std::size_t mkeys = 0;
+    std::size_t eqs = 0;
+    std::size_t cqs = 0;
+    std::size_t srqs = 0;
+    std::size_t qps = 0;
+
+    bool operator==(const Census&) const noexcept = default;
+};
+
+/// Every call is made under the simulation's lock.
+class Adapter final : public Chip, private NodeClient {
+public:
+    Adapter(const Profile& profile, const ChipContext& context);
+    ~Adapter() override;
+
+    bool step(Clock::Duration now) noexcept override;
+    Clock::Duration next_timer() const noexcept override;
+
+    Census census() const noexcept;
+    /// Stops the adapter until it is reset, as a failure of firmware does: the health buffer
+    /// shows `syndrome` and the health counter stands still.
+    void crash_firmware(std::uint8_t syndrome) noexcept;
+
+private:
+    void read_register(unsigned bar, std::size_t offset,
+                       std::span<std::byte> value) noexcept override;
+    void write_register(unsigned bar, std::size_t offset,
+                        std::span<const std::byte> value) noexcept override;
+    void reset_model() noexcept override;
+
+    void receive(const NodePort& port, const wire::PacketView& packet) noexcept override;
+    void port_changed(const NodePort& port, PortChange change) noexcept override;
+
+    bool initializing() const noexcept { return now_ < ready_at_; }
+    void start_initializing() noexcept;
+    void write_init_segment(std::size_t offset, std::uint32_t value) noexcept;
+
+    const Profile& profile_;
+    AdapterNode& node_;
+    std::function<void(std::string_view line)> trace_;
+    Clock::Duration now_{};
+    /// When the `initializing` bit clears; Duration::max() until the next step has told the time.
+    Clock::Duration ready_at_{};
+    std::uint32_t queue_address_high_ = 0;
+    std::uint32_t health_counter_ = 0;
+    std::optional<std::uint8_t> crash_syndrome_;
+    std::unique_ptr<Firmware> firmware_;
+    std::unique_ptr<CommandQueue> commands_;  // null until the driver has given its address
+};
+
+}  // namespace ibdk::sim::mlx5

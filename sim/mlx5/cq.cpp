@@ -1,0 +1,139 @@
+#include "sim/mlx5/cq.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sim::mlx5 {
+
+using hw::CqContext;
+using hw::Cqe64;
+
+Cq::Ring::Ring(const Request& request, const CqContext& context)
+    : size(1U << context.get(CqContext::log_cq_size)),
+      log_stride(context.get(CqContext::cqe_sz) == 0 ? 6 : 7),
+      memory(request, hw::CreateCqIn::size,
+             {context.get(CqContext::log_page_size), context.get(CqContext::page_offset),
+              std::size_t{size} << log_stride}) {
+    require(size <= 1U << limits::log_cq_size, "the CQ is too large");
+    require(context.get(CqContext::cqe_sz) <= 1, "a CQE has 64 or 128 bytes");
+}
+
+Cq::Cq(std::uint32_t number, Chip& chip, EventQueues& events, const ObjectTable<Uar>& uars,
+       const Request& request)
+    : Object(number),
+      chip_(chip),
+      events_(events),
+      context_(request.in<hw::CreateCqIn>()[hw::CreateCqIn::context]),
+      uar_(uars.use(context_.get(CqContext::uar_page))),
+      eq_(events.table().use(context_.get(CqContext::c_eqn))),
+      ring_(request, context_),
+      record_(checked_record_address(context_.get(CqContext::dbr_addr))) {
+    check_initialized(ring_);
+}
+
+void Cq::check_initialized(const Ring& ring) {
+    for (std::uint32_t i = 0; i < ring.size; ++i) {
+        const std::byte* entry = chip_.dma().readable(ring.entry(i));
+        if (entry == nullptr || (Cqe64::at(entry).get(Cqe64::opcode) != hw::CqeOpcode::invalid &&
+                                 !Cqe64::at(entry).get(Cqe64::owner)))
+            refuse_as_violation(rule::ring_not_initialized, Status::bad_parameter,
+                                "entry {} of a new CQ reads as a completion", i);
+    }
+}
+
+bool Cq::push(Cqe64& cqe, std::span<const std::byte> data) noexcept {
+    if (failed_) [[unlikely]]
+        return false;
+    if (unconsumed() >= ring_.size && !has_room()) [[unlikely]]
+        return fail(Failure::overrun);
+    if (!data.empty() && !place_data(cqe, data)) [[unlikely]]
+        return fail(Failure::access);
+    cqe.set(Cqe64::owner, (producer_ & ring_.size) != 0);
+    if (!chip_.dma().publish(ring_.entry(producer_), cqe.bytes())) [[unlikely]]
+        return fail(Failure::access);
+    ++producer_;
+
+    const hw::CqeOpcode opcode = cqe.get(Cqe64::opcode);
+    if (cqe.get(Cqe64::solicited) || opcode >= hw::CqeOpcode::req_err)
+        solicited_end_ = producer_;
+    if (armed_ != Armed::no)
+        notify();
+    return true;
+}
+
+bool Cq::place_data(Cqe64& cqe, std::span<const std::byte> data) noexcept {
+    if (data.size() <= cqe[Cqe64::inline_data].size()) {
+        std::copy(data.begin(), data.end(), cqe[Cqe64::inline_data].begin());
+        cqe.set(Cqe64::format, hw::CqeFormat::inline_32);
+        return true;
+    }
+    cqe.set(Cqe64::format, hw::CqeFormat::inline_64);
+    const std::size_t slot = producer_ & (ring_.size - 1);
+    return chip_.dma().write(ring_.memory.at(slot << ring_.log_stride), data);
+}
+
+void Cq::read_consumer_index() noexcept {
+    const auto record = chip_.dma().acquire32(record_);
+    if (!record)
+        return;
+    const std::uint32_t index = be32toh(*record) & index_mask;
+    if (((index - consumer_) & index_mask) > unconsumed())
+        chip_.violation(rule::consumer_index_ahead, "CQ {:#x} was told {} after {} completions",
+                        number(), index, producer_);
+    else
+        consumer_ = index;
+}
+
+bool Cq::has_room() noexcept {
+    if (context_.get(CqContext::oi))
+        return true;
+    read_consumer_index();
+    return unconsumed() < ring_.size;
+}
+
+bool Cq::fail(Failure failure) noexcept {
+    failed_ = true;
+    events_.raise(hw::Eqe()
+                      .set(hw::Eqe::type, hw::EventType::cq_error)
+                      .set(hw::Eqe::error_cqn, number())
+                      .set(hw::Eqe::cq_syndrome, raw(failure)));
+    return false;
+}
+
+void Cq::arm(const CqDoorbell& doorbell) noexcept {
+    // Software advances the sequence number with each event that it handles, so a repeated one
+    // means that the latest event is still on its way (inferred from mlx5_cq_arm()).
+    if (doorbell.get(CqDoorbell::sequence) == fired_sequence_)
+        return;
+    armed_sequence_ = doorbell.get(CqDoorbell::sequence);
+    armed_index_ = doorbell.get(CqDoorbell::consumer_index);
+    armed_ = std::max(armed_, doorbell.get(CqDoorbell::solicited_only) ? Armed::for_solicited
+                                                                       : Armed::for_any);
+}
+
+void Cq::notify() noexcept {
+    const std::uint32_t unseen = (producer_ - armed_index_) & index_mask;
+    const bool solicited = producer_ - solicited_end_ < unseen;
+    if (armed_ == Armed::no || unseen == 0 || (armed_ == Armed::for_solicited && !solicited))
+        return;
+    armed_ = Armed::no;
+    fired_sequence_ = armed_sequence_;
+    events_.post(
+        *eq_.get(),
+        hw::Eqe().set(hw::Eqe::type, hw::EventType::completion).set(hw::Eqe::number, number()));
+}
+
+void Cq::resize(const Request& request) {
+    require(request.op_mod() == ModifyCqIn::resize, "a CQ can only be resized");
+    Ring ring(request, request.in<ModifyCqIn>()[ModifyCqIn::context]);
+    check_initialized(ring);
+    read_consumer_index();
+    if (unconsumed() >= std::min(ring.size, ring_.size))
+        refuse(Status::too_many_outstanding_cqes, "{} completions are unpolled", unconsumed());
+    // Software moves what comes before this marker to the new ring, one place further on.
+    Cqe64 marker;
+    if (!push(marker.set(Cqe64::opcode, hw::CqeOpcode::resize_cq)))
+        refuse(Status::bad_resource_state, "the CQ has failed");
+    ring_ = std::move(ring);
+}
+
+}  // namespace ibdk::sim::mlx5

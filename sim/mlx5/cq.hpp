@@ -1,0 +1,73 @@
+// A completion queue.
+#pragma once
+
+#include "drivers/mlx5/hw/cqe.hpp"
+#include "sim/mlx5/event_queues.hpp"
+
+namespace ibdk::sim::mlx5 {
+
+class Cq : public Object {
+public:
+    /// From CREATE_CQ.
+    Cq(std::uint32_t number, Chip& chip, EventQueues& events, const ObjectTable<Uar>& uars,
+       const Request& request);
+
+    std::uint32_t uar() const noexcept { return uar_->number(); }
+    bool has_wide_entries() const noexcept { return ring_.log_stride == 7; }
+
+    /// Writes `cqe`, with up to 32 bytes of `data` inside it or, in a wide entry, up to 64 before
+    /// it. Returns false if the queue has failed, as it does on an overrun.
+    bool push(hw::Cqe64& cqe, std::span<const std::byte> data = {}) noexcept;
+
+    /// The doorbell. A completion that is there already is reported by the next notify().
+    void arm(const CqDoorbell& doorbell) noexcept;
+    /// Raises the completion event if it is due.
+    void notify() noexcept;
+
+    /// MODIFY_CQ.
+    void resize(const Request& request);
+
+private:
+    struct Ring {
+        Ring(const Request& request, const hw::CqContext& context);
+
+        Iova entry(std::uint32_t index) const noexcept {
+            // The last 64 bytes of a wide entry are laid out as a narrow one.
+            return memory.at((std::size_t{(index & (size - 1)) + 1} << log_stride) -
+                             hw::Cqe64::size);
+        }
+
+        std::uint32_t size;
+        unsigned log_stride;
+        RingMemory memory;
+    };
+
+    enum class Armed : std::uint8_t { no, for_solicited, for_any };
+    enum class Failure : std::uint8_t { overrun = 1, access = 2 };
+
+    std::uint32_t unconsumed() const noexcept { return (producer_ - consumer_) & index_mask; }
+    void check_initialized(const Ring& ring);
+    void read_consumer_index() noexcept;
+    bool has_room() noexcept;
+    bool place_data(hw::Cqe64& cqe, std::span<const std::byte> data) noexcept;
+    bool fail(Failure failure) noexcept;
+
+    Chip& chip_;
+    EventQueues& events_;
+    hw::CqContext context_;
+    Use<Uar> uar_;
+    Use<Eq> eq_;
+    Ring ring_;
+    Iova record_;
+    std::uint32_t producer_ = 0;
+    std::uint32_t consumer_ = 0;       // as last read from the record
+    std::uint32_t solicited_end_ = 0;  // the producer index after the latest solicited entry
+    bool failed_ = false;
+
+    Armed armed_ = Armed::no;
+    std::uint32_t armed_index_ = 0;
+    std::uint8_t armed_sequence_ = 0;
+    std::optional<std::uint8_t> fired_sequence_;
+};
+
+}  // namespace ibdk::sim::mlx5

@@ -1,0 +1,143 @@
+#include "sim/mlx5/memory_keys.hpp"
+
+#include "sim/mlx5/limits.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sim::mlx5 {
+
+using hw::MkeyContext;
+
+Mkey::Mkey(std::uint32_t number, const ObjectTable<Pd>& pds, const Request& request)
+    : Object(number),
+      context(request.in<hw::CreateMkeyIn>()[hw::CreateMkeyIn::context]),
+      pd(pds.use(context.get(MkeyContext::pd))) {
+    const hw::AccessMode mode = context.get(MkeyContext::access_mode);
+    require(mode != hw::AccessMode::ksm, "keys of fixed-size entries are not offered");
+    require(!context.get(MkeyContext::length64) || mode == hw::AccessMode::pa,
+            "only a key of physical addresses can cover all memory");
+    require(mode != hw::AccessMode::mtt || context.get(MkeyContext::free) ||
+                context.get(MkeyContext::log_page_size) >= hw::log_page_size,
+            "the key's pages are smaller than 4 KiB");
+    const std::size_t given =
+        request.in<hw::CreateMkeyIn>().get(hw::CreateMkeyIn::translations_octword_actual_size);
+    require(given <= context.get(MkeyContext::translations_octword_size),
+            "the key has no room for its translations");
+    const std::span<const std::byte> entries = request.in(hw::CreateMkeyIn::size, given * octword);
+    translations.assign(entries.begin(), entries.end());
+}
+
+// Index 1 would give the key that ends a scatter list.
+MemoryKeys::MemoryKeys(Chip& chip) : chip_(chip), table_("mkey", 0x10, 1U << limits::log_mkeys) {}
+
+inline Mkey* MemoryKeys::find(KeyUser user, std::uint32_t key) const noexcept {
+    Mkey* found = table_.find(key >> 8);
+    if (found == nullptr)
+        return nullptr;
+    const MkeyContext& context = found->context;
+    const std::uint32_t qpn = context.get(MkeyContext::qpn);
+    const bool usable =
+        !context.get(MkeyContext::free) && context.get(MkeyContext::mkey_7_0) == (key & 0xff) &&
+        context.get(MkeyContext::pd) == user.pd && (qpn == MkeyContext::any_qpn || qpn == user.qpn);
+    return usable ? found : nullptr;
+}
+
+template <class Visit>
+bool MemoryKeys::walk(const KeyAccess& access, std::uint64_t length, unsigned depth,
+                      Visit& visit) noexcept {
+    const Mkey* key = find(access.user, access.key);
+    if (key == nullptr || (wire::load_be32(key->context.bytes().data()) & raw(access.right)) == 0)
+        return false;
+    const MkeyContext& context = key->context;
+    const std::uint64_t offset = access.address - context.get(MkeyContext::start_addr);
+    const std::uint64_t size = context.get(MkeyContext::len);
+    if (!context.get(MkeyContext::length64) && (offset > size || length > size - offset))
+        return false;
+    switch (context.get(MkeyContext::access_mode)) {
+    case hw::AccessMode::pa: return visit(Iova{access.address}, length);
+    case hw::AccessMode::mtt: return walk_pages(*key, offset, length, visit);
+    default: return walk_keys(*key, access, offset, length, depth, visit);
+    }
+}
+
+template <class Visit>
+inline bool MemoryKeys::walk_pages(const Mkey& key, std::uint64_t offset, std::uint64_t length,
+                                   Visit& visit) noexcept {
+    const unsigned log_page_size = key.context.get(MkeyContext::log_page_size);
+    const std::uint64_t page_mask = (std::uint64_t{1} << log_page_size) - 1;
+    offset += key.context.get(MkeyContext::start_addr) & page_mask;
+    while (length != 0) {
+        const std::uint64_t index = offset >> log_page_size;
+        if (index >= key.translations.size() / sizeof(Iova))
+            return false;
+        const std::uint64_t page = wire::load_be64(&key.translations[index * sizeof(Iova)]) &
+                                   ~(hw::mtt_read | hw::mtt_write);
+        if ((page & page_mask) != 0) [[unlikely]] {
+            chip_.violation(rule::mtt_misaligned, "page {:#x} of mkey {:#x} is not aligned to 2^{}",
+                            page, key.number(), log_page_size);
+            return false;
+        }
+        const std::uint64_t part = std::min(length, page_mask + 1 - (offset & page_mask));
+        if (!visit(Iova{page + (offset & page_mask)}, part))
+            return false;
+        offset += part;
+        length -= part;
+    }
+    return true;
+}
+
+template <class Visit>
+[[gnu::noinline]] bool MemoryKeys::walk_keys(const Mkey& key, KeyAccess access,
+                                             std::uint64_t offset, std::uint64_t length,
+                                             unsigned depth, Visit& visit) noexcept {
+    if (depth == limits::key_indirections)
+        return false;
+    // The peer's rights are those of the window. The keys behind it need only the local ones.
+    const bool reads = access.right == Right::local_read || access.right == Right::remote_read;
+    access.right = reads ? Right::local_read : Right::local_write;
+    for (std::size_t at = 0; length != 0 && at < key.translations.size(); at += Klm::size) {
+        const Klm& entry = Klm::at(&key.translations[at]);
+        const std::uint64_t size = entry.get(Klm::byte_count);
+        if (offset >= size) {
+            offset -= size;
+            continue;
+        }
+        const std::uint64_t part = std::min(length, size - offset);
+        access.key = entry.get(Klm::key);
+        access.address = entry.get(Klm::address) + offset;
+        if (!walk(access, part, depth + 1, visit))
+            return false;
+        offset = 0;
+        length -= part;
+    }
+    return length == 0;
+}
+
+bool MemoryKeys::permits(const KeyAccess& access, std::uint64_t length) noexcept {
+    auto visit = [](Iova /*iova*/, std::uint64_t /*length*/) { return true; };
+    return walk(access, length, 0, visit);
+}
+
+bool MemoryKeys::read(const KeyAccess& access, std::span<std::byte> out) noexcept {
+    auto visit = [this, next = out.data()](Iova iova, std::uint64_t length) mutable {
+        return chip_.dma().read(iova, {std::exchange(next, next + length), length});
+    };
+    return walk(access, out.size(), 0, visit);
+}
+
+bool MemoryKeys::write(const KeyAccess& access, std::span<const std::byte> data) noexcept {
+    auto visit = [this, next = data.data()](Iova iova, std::uint64_t length) mutable {
+        return chip_.dma().write(iova, {std::exchange(next, next + length), length});
+    };
+    return walk(access, data.size(), 0, visit);
+}
+
+bool MemoryKeys::invalidate(KeyUser user, std::uint32_t key) noexcept {
+    Mkey* found = find(user, key);
+    if (found == nullptr || !found->context.get(MkeyContext::en_rinval))
+        return false;
+    found->context.set(MkeyContext::free, true).set(MkeyContext::qpn, MkeyContext::any_qpn);
+    return true;
+}
+
+}  // namespace ibdk::sim::mlx5

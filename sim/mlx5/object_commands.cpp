@@ -1,0 +1,137 @@
+#include "sim/mlx5/object_commands.hpp"
+
+#include "sim/mlx5/qp.hpp"
+
+namespace ibdk::sim::mlx5 {
+namespace {
+
+using hw::Command;
+using hw::RmpMessage;
+using hw::SrqContext;
+using hw::SrqMessage;
+
+template <class T, class... Args>
+void create(ObjectTable<T>& table, Request& request, Args&&... arguments) {
+    request.return_object(table.create(std::forward<Args>(arguments)...).number());
+}
+
+std::optional<SrqFamily> srq_family_of(Command command) noexcept {
+    if (command >= Command::create_srq && command <= Command::arm_rq)
+        return SrqFamily::issi_0;
+    if (command >= Command::create_xrc_srq && command <= Command::arm_xrc_srq)
+        return SrqFamily::xrc;
+    if (command >= Command::create_rmp && command <= Command::query_rmp)
+        return SrqFamily::rmp;
+    return std::nullopt;
+}
+
+void create_srq(Hca& hca, SrqFamily family, Request& request) {
+    const SrqContext context = family == SrqFamily::rmp
+                                   ? to_srq_context(request.in<RmpMessage>()[RmpMessage::context])
+                                   : request.in<SrqMessage>()[SrqMessage::context];
+    SrqLinks links{hca.pds.use(context.get(SrqContext::pd))};
+    if (family != SrqFamily::rmp) {
+        links.xrcd = hca.xrcds.use(context.get(SrqContext::xrcd));
+        links.cq = hca.cqs.use(context.get(SrqContext::cqn));
+    }
+    create(hca.srqs, request, hca.chip, hca.events, family, context, std::move(links), request);
+}
+
+void modify_rmp(Srq& srq, const RmpMessage& message) {
+    const hw::RmpContext& context = message[RmpMessage::context];
+    require(message.get(RmpMessage::rmp_state) == hw::RmpContext::ready &&
+                context.get(hw::RmpContext::state) == hw::RmpContext::ready,
+            "an RMP stays ready");
+    if (message.get(RmpMessage::modify_lwm))
+        srq.arm(context.get(hw::RmpContext::lwm));
+}
+
+void execute_srq_command(Hca& hca, SrqFamily family, Request& request) {
+    if ((family == SrqFamily::issi_0) != (hca.settings.issi == 0))
+        refuse(Status::bad_opcode, "not a command of ISSI {}", hca.settings.issi);
+    const Command command = request.opcode();
+    if (command == Command::create_srq || command == Command::create_xrc_srq ||
+        command == Command::create_rmp)
+        return create_srq(hca, family, request);
+
+    Srq& srq = hca.srqs.get(request.object());
+    if (srq.family() != family)
+        refuse(Status::bad_resource, "SRQ {:#x} is of another kind", srq.number());
+    switch (command) {
+    case Command::query_srq:
+    case Command::query_xrc_srq:
+        request.out<SrqMessage>()[SrqMessage::context] = srq.context();
+        break;
+    case Command::query_rmp:
+        request.out<RmpMessage>()[RmpMessage::context] = to_rmp_context(srq.context());
+        break;
+    case Command::arm_rq:
+    case Command::arm_xrc_srq:
+        require(request.op_mod() == hw::arm_srq, "only SRQs can be armed");
+        srq.arm(request.header().get(hw::CommandIn::lwm));
+        break;
+    case Command::modify_rmp: modify_rmp(srq, request.in<RmpMessage>()); break;
+    default: hca.srqs.destroy(srq.number());
+    }
+}
+
+void destroy_qp(Hca& hca, std::uint32_t number) {
+    hca.ports.release(hca.qps.get(number));
+    hca.qps.destroy(number);
+}
+
+}  // namespace
+
+bool execute_object_command(Hca& hca, Request& request) {
+    if (const std::optional<SrqFamily> family = srq_family_of(request.opcode())) {
+        execute_srq_command(hca, *family, request);
+        return true;
+    }
+    const std::uint32_t number = request.object();
+    switch (request.opcode()) {
+    case Command::alloc_uar: create(hca.uars, request); break;
+    case Command::dealloc_uar: hca.uars.destroy(number); break;
+    case Command::alloc_pd: create(hca.pds, request); break;
+    case Command::dealloc_pd: hca.pds.destroy(number); break;
+    case Command::alloc_xrcd: create(hca.xrcds, request); break;
+    case Command::dealloc_xrcd: hca.xrcds.destroy(number); break;
+    case Command::create_mkey: create(hca.keys.table(), request, hca.pds, request); break;
+    case Command::destroy_mkey: hca.keys.table().destroy(number); break;
+
+    case Command::create_eq:
+        request.return_object(hca.events.create(hca.chip, hca.uars, request));
+        break;
+    case Command::destroy_eq: hca.events.destroy(number); break;
+
+    case Command::create_cq:
+        create(hca.cqs, request, hca.chip, hca.events, hca.uars, request);
+        break;
+    case Command::modify_cq: hca.cqs.get(number).resize(request); break;
+    case Command::destroy_cq: hca.cqs.destroy(number); break;
+
+    case Command::create_qp: create(hca.qps, request, hca, request); break;
+    case Command::rst2init_qp:
+    case Command::init2init_qp:
+    case Command::init2rtr_qp:
+    case Command::rtr2rts_qp:
+    case Command::rts2rts_qp:
+    case Command::sqerr2rts_qp:
+    case Command::to_err_qp:
+    case Command::to_rst_qp: hca.qps.get(number).transition(request); break;
+    case Command::query_qp:
+        request.out<hw::QpMessage>()[hw::QpMessage::context] = hca.qps.get(number).query();
+        break;
+    case Command::destroy_qp: destroy_qp(hca, number); break;
+
+    case Command::attach_to_mcg:
+        hca.ports.attach(hca.qps.get(number), request.in<hw::McgIn>()[hw::McgIn::multicast_gid]);
+        break;
+    case Command::detach_from_mcg:
+        hca.ports.detach(hca.qps.get(number), request.in<hw::McgIn>()[hw::McgIn::multicast_gid]);
+        break;
+    default: return false;
+    }
+    return true;
+}
+
+}  // namespace ibdk::sim::mlx5

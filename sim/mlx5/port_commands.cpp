@@ -1,0 +1,166 @@
+#include "sim/mlx5/port_commands.hpp"
+
+#include "drivers/mlx5/hw/vport.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sim::mlx5 {
+namespace {
+
+using hw::Command;
+using hw::VportContext;
+using hw::VportIn;
+using hw::VportMessage;
+using wire::MadHeader;
+using wire::PortInfo;
+namespace capability = wire::port_capability;
+
+/// The bits of the capability mask that announce the host's agents.
+constexpr std::uint32_t host_capabilities =
+    capability::is_sm | capability::sm_disabled | capability::communication_management |
+    capability::snmp_tunneling | capability::device_management | capability::vendor_class |
+    capability::boot_management;
+
+void mad_ifc(Hca& hca, Request& request) {
+    const auto& in = request.in<hw::MadIfcIn>();
+    const auto mad = in[hw::MadIfcIn::mad];
+    const auto reply = request.out<hw::MadIfcOut>()[hw::MadIfcOut::mad];
+    const unsigned port = in.get(hw::MadIfcIn::port);
+    require(hca.node.has_port(port), "no such port");
+    const MadHeader& header = MadHeader::at(mad.data());
+    const std::uint8_t mgmt_class = header.get(MadHeader::mgmt_class);
+    const std::uint8_t method = header.get(MadHeader::method);
+    const bool is_smp =
+        mgmt_class == UMAD_CLASS_SUBN_LID_ROUTED || mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+    if (is_smp && !hca.profile.has_smi)
+        refuse_as_violation(rule::smp_without_smi, Status::bad_parameter, "the port lacks has_smi");
+
+    const MadVerdict verdict =
+        hca.node.process_mad(port, mad, reply,
+                             {.slid = in.get(hw::MadIfcIn::remote_lid),
+                              .check_m_key = (request.op_mod() & hw::MadIfcIn::ignore_mkey) == 0});
+    if (verdict == MadVerdict::replied || method == UMAD_METHOD_TRAP_REPRESS)
+        return;
+    if (verdict == MadVerdict::consumed || is_smp ||
+        (method != UMAD_METHOD_GET && method != UMAD_METHOD_SET))
+        refuse(Status::bad_packet, "the MAD was discarded");
+    // Linux also passes on congestion control and two of Mellanox's classes.
+    std::copy(mad.begin(), mad.end(), reply.begin());
+    MadHeader::at(reply.data())
+        .set(MadHeader::method, UMAD_METHOD_GET_RESP)
+        .set(MadHeader::status, UMAD_STATUS_ATTR_NOT_SUPPORTED);
+}
+
+VportContext describe(const Hca& hca, const NodePort& port) noexcept {
+    const PortInfo& info = port.info;
+    return VportContext()
+        .set(VportContext::has_smi, hca.profile.has_smi)
+        .set(VportContext::port_physical_state, raw(info.get(PortInfo::physical_state)))
+        .set(VportContext::port_state, raw(port.state()))
+        .set(VportContext::vport_state, raw(port.state()))
+        .set(VportContext::system_image_guid,
+             hca.node.info().get(wire::NodeInfo::system_image_guid))
+        .set(VportContext::port_guid, port.guid)
+        .set(VportContext::node_guid, hca.node.guid())
+        .set(VportContext::cap_mask1, info.get(PortInfo::capability_mask))
+        .set(VportContext::cap_mask1_field_select, host_capabilities)
+        .set(VportContext::cap_mask2, info.get(PortInfo::capability_mask2))
+        .set(VportContext::lid, port.lid())
+        .set(VportContext::init_type_reply, info.get(PortInfo::init_type_reply))
+        .set(VportContext::lmc, port.lmc())
+        .set(VportContext::subnet_timeout, info.get(PortInfo::subnet_timeout))
+        .set(VportContext::sm_lid, port.sm_lid())
+        .set(VportContext::sm_sl, port.sm_sl())
+        .set(VportContext::qkey_violation_counter, info.get(PortInfo::q_key_violations))
+        .set(VportContext::pkey_violation_counter, info.get(PortInfo::p_key_violations));
+}
+
+void modify_vport(AdapterNode& node, const NodePort& port, const VportContext& context) {
+    const std::uint32_t selected = context.get(VportContext::cap_mask1_field_select);
+    require(context.get(VportContext::field_select) == 0 && (selected & ~host_capabilities) == 0,
+            "only the host's own capabilities can be changed");
+    node.set_capability_mask(port.number, (port.info.get(PortInfo::capability_mask) & ~selected) |
+                                              (context.get(VportContext::cap_mask1) & selected));
+}
+
+/// The first index and the number of entries that a query of a table asks for.
+std::pair<std::size_t, std::size_t> queried_range(const Request& request, std::size_t capacity) {
+    const std::uint16_t index = request.in<VportIn>().get(VportIn::index);
+    if (index == VportIn::whole_table)
+        return {0, capacity};
+    require(index < capacity, "the index is past the table");
+    return {index, 1};
+}
+
+void query_pkeys(const NodePort& port, Request& request) {
+    const auto [first, count] = queried_range(request, AdapterNode::pkey_capacity);
+    for (std::size_t i = 0; i < count; ++i)
+        request.out<hw::VportPkey>(hw::CommandOut::size + i * hw::VportPkey::size)
+            .set(hw::VportPkey::pkey, port.pkey(first + i));
+}
+
+void query_gids(const NodePort& port, Request& request) {
+    const auto [first, count] = queried_range(request, NodePort::guid_capacity);
+    request.out<hw::VportGidOut>().set(hw::VportGidOut::gids_num, count);
+    for (std::size_t i = 0; i < count; ++i) {
+        const Gid gid = port.gid(first + i);
+        std::memcpy(request.out(hw::VportGidOut::size + i * sizeof gid, sizeof gid).data(), &gid,
+                    sizeof gid);
+    }
+}
+
+void query_counters(const Traffic& traffic, Request& request) {
+    using hw::TrafficCounter;
+    using Out = hw::VportCounterOut;
+    require(!request.in<hw::VportCounterIn>().get(hw::VportCounterIn::clear),
+            "clearing is not modelled");
+    // The port does not count multicast's bytes apart. Only the sum is ever reported.
+    Out& out = request.out<Out>();
+    out[Out::received_ib_unicast]
+        .set(TrafficCounter::packets, traffic.rcv_packets - traffic.multicast_rcv_packets)
+        .set(TrafficCounter::octets, traffic.rcv_dwords * 4);
+    out[Out::transmitted_ib_unicast]
+        .set(TrafficCounter::packets, traffic.xmit_packets - traffic.multicast_xmit_packets)
+        .set(TrafficCounter::octets, traffic.xmit_dwords * 4);
+    out[Out::received_ib_multicast].set(TrafficCounter::packets, traffic.multicast_rcv_packets);
+    out[Out::transmitted_ib_multicast].set(TrafficCounter::packets, traffic.multicast_xmit_packets);
+}
+
+bool execute_vport_command(Hca& hca, Request& request) {
+    const auto port = [&]() -> NodePort& {
+        return named_port(hca.node, request.in<VportIn>().get(VportIn::port_num));
+    };
+    switch (request.opcode()) {
+    case Command::query_hca_vport_context:
+        request.out<VportMessage>()[VportMessage::context] = describe(hca, port());
+        break;
+    case Command::modify_hca_vport_context:
+        modify_vport(hca.node, port(), request.in<VportMessage>()[VportMessage::context]);
+        break;
+    case Command::query_hca_vport_pkey: query_pkeys(port(), request); break;
+    case Command::query_hca_vport_gid: query_gids(port(), request); break;
+    case Command::query_vport_counter: query_counters(port().traffic, request); break;
+    default: return false;
+    }
+    return true;
+}
+
+}  // namespace
+
+NodePort& named_port(AdapterNode& node, unsigned number) {
+    if (number == 0 && node.port_count() == 1)
+        number = 1;
+    require(node.has_port(number), "no such port");
+    return node.port(number);
+}
+
+bool execute_port_command(Hca& hca, Request& request) {
+    if (hca.profile.ethernet)
+        return false;
+    if (request.opcode() != Command::mad_ifc)
+        return hca.profile.ib_virt && execute_vport_command(hca, request);
+    mad_ifc(hca, request);
+    return true;
+}
+
+}  // namespace ibdk::sim::mlx5

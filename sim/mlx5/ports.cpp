@@ -1,0 +1,159 @@
+#include "sim/mlx5/ports.hpp"
+
+#include "sim/mlx5/qp.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sim::mlx5 {
+namespace {
+
+using transport::Verdict;
+
+constexpr std::uint32_t nobody = raw(multicast_qpn);
+
+bool takes_packets(const Qp* qp) noexcept {
+    return qp != nullptr && qp->state() >= IBV_QPS_RTR && qp->state() != IBV_QPS_ERR;
+}
+
+auto find_member(std::vector<Use<Qp>>& members, const Qp& qp) noexcept {
+    return std::find_if(members.begin(), members.end(),
+                        [&](const Use<Qp>& member) { return member.get() == &qp; });
+}
+
+/// Nothing for what the protocol deals with itself.
+std::optional<DropReason> reason_of(Verdict verdict, const wire::PacketView& packet) noexcept {
+    switch (verdict) {
+    case Verdict::bad_pkey: return DropReason::bad_pkey;
+    case Verdict::bad_qkey: return DropReason::bad_qkey;
+    case Verdict::wrong_state:
+    case Verdict::wrong_service: return DropReason::no_queue_pair;
+    case Verdict::wrong_path: return DropReason::wrong_lid;
+    case Verdict::bad_length: return DropReason::malformed;
+    case Verdict::no_receive:
+        if (const wire::Service service = service_of(packet.bth().get(wire::Bth::opcode));
+            service == wire::Service::ud || service == wire::Service::uc)
+            return DropReason::no_receive_buffer;
+        return std::nullopt;
+    default: return std::nullopt;
+    }
+}
+
+}  // namespace
+
+Ports::Ports(AdapterNode& node, const ObjectTable<Qp>& qps, bool has_smi)
+    : node_(node), qps_(qps), has_smi_(has_smi), ports_(node.port_count()) {
+    for (const NodePort& port : node.ports())
+        renew_view(port);
+}
+
+Ports::~Ports() = default;
+
+void Ports::renew_view(const NodePort& port) {
+    transport::PortView& view = ports_[port.number - 1].view;
+    view.base_lid = port.lid();
+    view.lmc = port.lmc();
+    view.mtu_bytes = 128U << port.info.get(wire::PortInfo::neighbor_mtu);
+    view.pkeys = *port.pkeys;
+    view.gids.resize(NodePort::guid_capacity);
+    for (std::size_t index = 0; index < view.gids.size(); ++index)
+        view.gids[index] = port.gid(index);
+}
+
+void Ports::claim(Qp& qp, std::uint8_t port) {
+    if (qp.type() != QpType::smi && qp.type() != QpType::gsi)
+        return;
+    const unsigned which = qp.type() == QpType::gsi ? 1 : 0;
+    if (ports_[port - 1].special[which] != nullptr)
+        refuse(Status::resource_busy, "port {} has a QP{} already", port, which);
+    release(qp);
+    ports_[port - 1].special[which] = &qp;
+}
+
+void Ports::release(const Qp& qp) noexcept {
+    for (Port& port : ports_)
+        for (Qp*& special : port.special)
+            if (special == &qp)
+                special = nullptr;
+}
+
+void Ports::attach(Qp& qp, const Gid& group) {
+    require(qp.type() == QpType::ud, "only UD QPs join multicast groups");
+    require(group[0] == 0xff, "the GID is not a multicast one");
+    std::vector<Use<Qp>>& members = groups_[group];
+    if (find_member(members, qp) != members.end())
+        return;
+    if (members.size() == limits::qps_per_group)
+        refuse(Status::limit_exceeded, "the group is full");
+    members.emplace_back(qp);
+}
+
+void Ports::detach(const Qp& qp, const Gid& group) {
+    const auto found = groups_.find(group);
+    if (found == groups_.end() || find_member(found->second, qp) == found->second.end())
+        refuse(Status::bad_resource, "the QP is not in the group");
+    found->second.erase(find_member(found->second, qp));
+    if (found->second.empty())
+        groups_.erase(found);
+}
+
+void Ports::deliver(const NodePort& port, const wire::PacketView& packet) noexcept {
+    const Qpn qpn = packet.bth().get(wire::Bth::dest_qpn);
+    if (qpn == multicast_qpn) [[unlikely]]
+        return deliver_multicast(port.number, packet, nobody);
+    const wire::Grh* grh = packet.grh();
+    if (is_multicast(packet.lrh().get(wire::Lrh::dlid)) ||
+        (grh != nullptr && !port.match_gid((*grh)[wire::Grh::dgid]))) [[unlikely]]
+        return node_.drop(port.number, DropReason::wrong_lid, packet);
+
+    if (qpn <= gsi_qpn) {
+        Qp* qp = ports_[port.number - 1].special[raw(qpn)];
+        if (takes_packets(qp) && (qpn == gsi_qpn || has_smi_))
+            return offer(*qp, port.number, packet);
+        return node_.answer(port.number, packet);
+    }
+    Qp* qp = qps_.find(raw(qpn));
+    // The numbers that firmware gives QP0 and QP1 are not theirs on the wire.
+    if (qp == nullptr || qp->type() == QpType::smi || qp->type() == QpType::gsi)
+        return node_.drop(port.number, DropReason::no_queue_pair, packet);
+    offer(*qp, port.number, packet);
+}
+
+void Ports::deliver_multicast(std::uint8_t port, const wire::PacketView& packet,
+                              std::uint32_t excluded_qpn) noexcept {
+    const wire::Grh* grh = packet.grh();
+    if (grh == nullptr)
+        return node_.drop(port, DropReason::malformed, packet);
+    const auto found = groups_.find((*grh)[wire::Grh::dgid]);
+    if (found == groups_.end())
+        return;
+    for (const Use<Qp>& member : found->second)
+        if (member->port() == port && member->number() != excluded_qpn)
+            offer(*member.get(), port, packet);
+}
+
+void Ports::offer(Qp& qp, std::uint8_t port, const wire::PacketView& packet) noexcept {
+    const Verdict verdict = qp.receive(packet, port);
+    if (verdict == Verdict::accepted) [[likely]]
+        return;
+    if (const std::optional<DropReason> reason = reason_of(verdict, packet))
+        node_.drop(port, *reason, packet);
+}
+
+void Ports::loop_back(const Qp& sender, std::uint8_t port,
+                      std::span<const std::byte> packet) noexcept {
+    if (!groups_.empty())
+        looped_.push_back({sender.blocks_own_multicast() ? sender.number() : nobody,
+                           port,
+                           {packet.begin(), packet.end()}});
+}
+
+void Ports::deliver_looped() noexcept {
+    for (const LoopedPacket& looped : looped_) {
+        const auto packet = wire::PacketView::parse(looped.bytes);
+        if (packet && packet->bth().get(wire::Bth::dest_qpn) == multicast_qpn)
+            deliver_multicast(looped.port, *packet, looped.excluded_qpn);
+    }
+    looped_.clear();
+}
+
+}  // namespace ibdk::sim::mlx5

@@ -1,0 +1,61 @@
+// The adapter's ports as its QPs see them, and which QPs get an arriving packet.
+#pragma once
+
+#include "lib/transport/host.hpp"
+#include "sim/fabric/adapter_node.hpp"
+#include "sim/mlx5/object_table.hpp"
+
+#include <map>
+
+namespace ibdk::sim::mlx5 {
+
+class Qp;
+
+class Ports {
+public:
+    Ports(AdapterNode& node, const ObjectTable<Qp>& qps, bool has_smi);
+    ~Ports();
+
+    const transport::PortView& view(std::uint8_t port) const noexcept {
+        return ports_[port - 1].view;
+    }
+    void renew_view(const NodePort& port);
+
+    /// Makes an SMI or GSI QP that of `port`, or refuses the command. Ignores other QPs.
+    void claim(Qp& qp, std::uint8_t port);
+    void release(const Qp& qp) noexcept;
+
+    /// ATTACH_TO_MCG and DETACH_FROM_MCG.
+    void attach(Qp& qp, const Gid& group);
+    void detach(const Qp& qp, const Gid& group);
+
+    void deliver(const NodePort& port, const wire::PacketView& packet) noexcept;
+    /// Keeps a multicast packet for this adapter's own members, who get it in deliver_looped().
+    void loop_back(const Qp& sender, std::uint8_t port, std::span<const std::byte> packet) noexcept;
+    void deliver_looped() noexcept;
+
+private:
+    struct Port {
+        transport::PortView view;
+        std::array<Qp*, 2> special{};  // QP0 and QP1
+    };
+
+    struct LoopedPacket {
+        std::uint32_t excluded_qpn;
+        std::uint8_t port;
+        std::vector<std::byte> bytes;
+    };
+
+    void deliver_multicast(std::uint8_t port, const wire::PacketView& packet,
+                           std::uint32_t excluded_qpn) noexcept;
+    void offer(Qp& qp, std::uint8_t port, const wire::PacketView& packet) noexcept;
+
+    AdapterNode& node_;
+    const ObjectTable<Qp>& qps_;
+    bool has_smi_;
+    std::vector<Port> ports_;
+    std::map<Gid, std::vector<Use<Qp>>> groups_;
+    std::vector<LoopedPacket> looped_;
+};
+
+}  // namespace ibdk::sim::mlx5

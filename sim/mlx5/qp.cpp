@@ -1,0 +1,235 @@
+#include "sim/mlx5/qp.hpp"
+
+#include "sim/mlx5/hca.hpp"
+#include "sim/mlx5/qp_transitions.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sim::mlx5 {
+namespace {
+
+using hw::Cqe64;
+using hw::QpContext;
+using hw::ServiceType;
+
+/// The packets that one QP may send before the others have their turn.
+constexpr unsigned packets_per_turn = 64;
+
+QpType type_of(const QpContext& context) {
+    switch (context.get(QpContext::st)) {
+    case ServiceType::rc: return QpType::rc;
+    case ServiceType::uc: return QpType::uc;
+    case ServiceType::ud:
+    case ServiceType::reg_umr: return QpType::ud;
+    case ServiceType::qp0: return QpType::smi;
+    case ServiceType::qp1: return QpType::gsi;
+    case ServiceType::xrc:
+        return context.get(QpContext::no_sq) ? QpType::xrc_receive : QpType::xrc_send;
+    }
+    refuse(Status::bad_parameter, "service type {:#x} is not offered",
+           raw(context.get(QpContext::st)));
+}
+
+std::uint32_t receive_bytes(const QpContext& context) {
+    if (context.get(QpContext::rq_type) != hw::RqType::regular)
+        return 0;
+    const std::uint32_t stride = hw::segment_size << context.get(QpContext::log_rq_stride);
+    const std::uint32_t bytes = stride << context.get(QpContext::log_rq_size);
+    require(stride <= limits::receive_wqe_size, "the receive WQEs are too large");
+    require(context.get(QpContext::no_sq) || bytes >= hw::send_block_size,
+            "the receive ring leaves the send ring misaligned");
+    return bytes;
+}
+
+std::uint32_t send_bytes(const QpContext& context) noexcept {
+    return context.get(QpContext::no_sq)
+               ? 0
+               : hw::send_block_size << context.get(QpContext::log_sq_size);
+}
+
+Qpn source_qpn(const QpContext& context, std::uint32_t number, const Profile& profile) {
+    const std::uint32_t chosen = context.get(QpContext::deth_sqpn);
+    const ServiceType service = context.get(QpContext::st);
+    require(chosen == 0 || (chosen == 1 && service == ServiceType::ud && profile.set_deth_sqpn),
+            "this deth_sqpn is not offered");
+    if (service == ServiceType::qp0)
+        return smi_qpn;
+    return service == ServiceType::qp1 || chosen == 1 ? gsi_qpn : Qpn{number};
+}
+
+/// The low bits of cs_req and cs_res are 1 for up to 32 bytes, and 2 for up to 64.
+std::uint8_t inline_limit(std::uint8_t mode, const Use<Cq>& cq) {
+    const unsigned units = mode & 3;
+    require(units < 2 || (units == 2 && cq && cq->has_wide_entries()),
+            "the CQEs are too small for the data that is to go in them");
+    return units * 32;
+}
+
+}  // namespace
+
+Qp::Qp(std::uint32_t number, Hca& hca, const Request& request)
+    : Object(number),
+      hca_(hca),
+      context_(request.in<hw::QpMessage>()[hw::QpMessage::context]),
+      type_(type_of(context_)),
+      user_index_(hca.profile.cqe_version == 0 ? hw::no_user_index
+                                               : context_.get(QpContext::user_index)),
+      memory_(request, hw::QpMessage::size,
+              {context_.get(QpContext::log_page_size), context_.get(QpContext::page_offset),
+               receive_bytes(context_) + send_bytes(context_)}),
+      send_ring_(hca.chip, number, context_,
+                 {&hca.chip.dma(), &memory_, receive_bytes(context_), send_bytes(context_)}),
+      protocol_(*this, {.type = type_,
+                        .source_qpn = source_qpn(context_, number, hca.profile),
+                        .has_srq = context_.get(QpContext::rq_type) == hw::RqType::srq &&
+                                   type_ != QpType::xrc_send}) {
+    // Linux names the PD of its UMR QP only in RST2INIT_QP.
+    if (context_.get(QpContext::st) != ServiceType::reg_umr) {
+        pd_ = hca.pds.use(context_.get(QpContext::pd));
+        pd_number_ = pd_->number();
+    }
+    link_queues();
+    if (type_ != QpType::ud && type_ != QpType::smi && type_ != QpType::gsi) {
+        response_data_.limit = inline_limit(context_.get(QpContext::cs_req), send_cq_);
+        received_data_.limit = inline_limit(context_.get(QpContext::cs_res), receive_cq_);
+    }
+}
+
+void Qp::link_queues() {
+    if (!context_.get(QpContext::no_sq)) {
+        uar_ = hca_.uars.use(context_.get(QpContext::uar_page));
+        send_cq_ = hca_.cqs.use(context_.get(QpContext::cqn_snd));
+    }
+    // Linux gives every QP an SRQ and an XRC domain, dummies where it has no use for them. That
+    // firmware insists on them is inferred from this.
+    Srq& srq = hca_.srqs.get(context_.get(QpContext::srqn_rmpn_xrqn));
+    Xrcd& xrcd = hca_.xrcds.get(context_.get(QpContext::xrcd));
+    if (type_ == QpType::xrc_receive)
+        xrcd_ = Use<Xrcd>(xrcd);
+    if (context_.get(QpContext::st) == ServiceType::xrc)
+        return;
+
+    switch (context_.get(QpContext::rq_type)) {
+    case hw::RqType::zero_size: return;
+    case hw::RqType::srq:
+        require(srq.family() != SrqFamily::xrc, "only XRC QPs receive through XRC SRQs");
+        srq_ = Use<Srq>(srq);
+        break;
+    case hw::RqType::regular:
+        receive_ring_.emplace(hca_.chip, number(), context_,
+                              WqeArea{&hca_.chip.dma(), &memory_, 0, receive_bytes(context_)});
+        break;
+    default: refuse(Status::bad_parameter, "no such rq_type");
+    }
+    receive_cq_ = hca_.cqs.use(context_.get(QpContext::cqn_rcv));
+}
+
+void Qp::transition(const Request& request) {
+    const Transition step =
+        decode_transition(request, type_, protocol_.query(), hca_.node.port_count());
+    const ibv_qp_state next = step.attr.qp_state;
+    if (next == IBV_QPS_RESET) {
+        hca_.ports.release(*this);
+        port_ = 0;
+        send_ring_.reset();
+        if (receive_ring_)
+            receive_ring_->counter().reset();
+        received_data_.size = response_data_.size = 0;
+    } else if (next != IBV_QPS_ERR) {
+        const QpContext& given = request.in<hw::QpMessage>()[hw::QpMessage::context];
+        // Linux repeats it in every transition. Which of them firmware heeds is not public.
+        require(given.get(QpContext::deth_sqpn) == context_.get(QpContext::deth_sqpn),
+                "deth_sqpn is not as in CREATE_QP");
+        prepare_for_use(given, step.attr.port_num);
+    }
+    protocol_.modify(step.attr, step.mask);
+    hca_.scheduler.wake(*this);
+}
+
+void Qp::prepare_for_use(const QpContext& given, std::uint8_t port) {
+    if (state() == IBV_QPS_RESET && context_.get(QpContext::st) == ServiceType::reg_umr) {
+        pd_ = hca_.pds.use(given.get(QpContext::pd));
+        pd_number_ = pd_->number();
+    }
+    if (port != port_)
+        hca_.ports.claim(*this, port);
+    port_ = port;
+}
+
+QpContext Qp::query() {
+    QpContext context = context_;
+    encode_attributes(protocol_.query(), context);
+    context.set(QpContext::pd, pd_number_)
+        .set(QpContext::hw_sq_wqebb_counter, send_ring_.fetched())
+        .set(QpContext::sw_sq_wqebb_counter, send_ring_.posted());
+    if (receive_ring_) {
+        ReceiveCounter& counter = receive_ring_->counter();
+        context.set(QpContext::hw_rq_counter, counter.taken())
+            .set(QpContext::sw_rq_counter, (counter.taken() + counter.count_left()) & 0xffff);
+    }
+    return context;
+}
+
+void Qp::run() noexcept {
+    if (protocol_.progress(packets_per_turn))
+        hca_.scheduler.wake(*this);
+    else if (const Clock::Duration deadline = protocol_.deadline(); deadline != Turn::never)
+        hca_.scheduler.wake_at(*this, deadline);
+    if (state() == IBV_QPS_ERR && receive_ring_) [[unlikely]]
+        hca_.scheduler.watch(*this);
+}
+
+bool Qp::has_receives_to_flush() noexcept {
+    return receive_ring_ && receive_ring_->counter().any_left();
+}
+
+transport::Verdict Qp::receive(const wire::PacketView& packet, std::uint8_t port) noexcept {
+    const ibv_qp_state before = state();
+    const transport::Verdict verdict = protocol_.receive(packet, port);
+    if (packet.deth() == nullptr || state() != before)
+        hca_.scheduler.wake(*this);
+    return verdict;
+}
+
+void Qp::InlineData::keep(std::span<const std::byte> data) noexcept {
+    std::copy(data.begin(), data.end(), bytes.begin());
+    size = data.size();
+}
+
+Cqe64 Qp::start_cqe(hw::CqeOpcode opcode, std::uint16_t wqe_counter) const noexcept {
+    return Cqe64()
+        .set(Cqe64::opcode, opcode)
+        .set(Cqe64::wqe_counter, wqe_counter)
+        .set(Cqe64::qpn, number())
+        .set(Cqe64::srqn_uidx, user_index_ != hw::no_user_index ? user_index_ : 0)
+        .set(Cqe64::timestamp, hca_.now.count());
+}
+
+void Qp::push(Cq& cq, Cqe64& cqe, std::span<const std::byte> data) noexcept {
+    if (cq.push(cqe, data) || state() == IBV_QPS_ERR) [[likely]]
+        return;
+    protocol_.fail();
+    raise(IBV_EVENT_QP_FATAL);
+    hca_.scheduler.wake(*this);
+}
+
+hw::Syndrome syndrome_of(ibv_wc_status status) noexcept {
+    using hw::Syndrome;
+    switch (status) {
+    case IBV_WC_LOC_LEN_ERR: return Syndrome::local_length;
+    case IBV_WC_LOC_PROT_ERR: return Syndrome::local_protection;
+    case IBV_WC_WR_FLUSH_ERR: return Syndrome::flushed;
+    case IBV_WC_MW_BIND_ERR: return Syndrome::memory_window_bind;
+    case IBV_WC_BAD_RESP_ERR: return Syndrome::bad_response;
+    case IBV_WC_LOC_ACCESS_ERR: return Syndrome::local_access;
+    case IBV_WC_REM_INV_REQ_ERR: return Syndrome::remote_invalid_request;
+    case IBV_WC_REM_ACCESS_ERR: return Syndrome::remote_access;
+    case IBV_WC_REM_OP_ERR: return Syndrome::remote_operation;
+    case IBV_WC_RETRY_EXC_ERR: return Syndrome::retry_exceeded;
+    case IBV_WC_RNR_RETRY_EXC_ERR: return Syndrome::rnr_retry_exceeded;
+    case IBV_WC_REM_ABORT_ERR: return Syndrome::remote_aborted;
+    default: return Syndrome::local_qp_operation;
+    }
+}
+
+}  // namespace ibdk::sim::mlx5

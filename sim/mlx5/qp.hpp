@@ -1,0 +1,119 @@
+// A queue pair: the rings and keys around one QP of lib/transport, which runs the protocol.
+#pragma once
+
+#include "lib/transport/queue_pair.hpp"
+#include "sim/mlx5/scheduler.hpp"
+#include "sim/mlx5/send_ring.hpp"
+#include "sim/mlx5/srq.hpp"
+
+namespace ibdk::sim::mlx5 {
+
+struct Hca;
+
+class Qp final : public Object, private transport::Host {
+public:
+    /// From CREATE_QP.
+    Qp(std::uint32_t number, Hca& hca, const Request& request);
+
+    QpType type() const noexcept { return type_; }
+    ibv_qp_state state() const noexcept { return protocol_.state(); }
+    /// Zero until RST2INIT_QP.
+    std::uint8_t port() const noexcept { return port_; }
+    bool blocks_own_multicast() const noexcept { return context_.get(hw::QpContext::block_lb_mc); }
+    bool sends_through(std::uint32_t uar) const noexcept { return uar_ && uar_->number() == uar; }
+
+    /// The commands from RST2INIT_QP to 2RST_QP, and QUERY_QP.
+    void transition(const Request& request);
+    hw::QpContext query();
+
+    SendRing& send_ring() noexcept { return send_ring_; }
+    Turn& turn() noexcept { return turn_; }
+    /// Does a share of the QP's work, and tells the scheduler when there is more.
+    void run() noexcept;
+    bool has_receives_to_flush() noexcept;
+    transport::Verdict receive(const wire::PacketView& packet, std::uint8_t port) noexcept;
+
+private:
+    /// Bytes that go into a CQE instead of the request's buffers.
+    struct InlineData {
+        std::span<const std::byte> take() noexcept {
+            return {bytes.data(), std::exchange(size, 0)};
+        }
+        void keep(std::span<const std::byte> data) noexcept;
+
+        std::uint8_t limit = 0;
+        std::uint8_t size = 0;
+        std::array<std::byte, 64> bytes{};
+    };
+
+    void link_queues();
+    void prepare_for_use(const hw::QpContext& given, std::uint8_t port);
+    KeyUser user() const noexcept { return {pd_number_, number()}; }
+    hw::Cqe64 start_cqe(hw::CqeOpcode opcode, std::uint16_t wqe_counter) const noexcept;
+    void push(Cq& cq, hw::Cqe64& cqe, std::span<const std::byte> data) noexcept;
+    Srq* open_srq() const noexcept;
+    Srq* xrc_srq(std::uint32_t srqn) const noexcept;
+    KeyUser responder(std::uint32_t srqn) const noexcept;
+    KeyAccess access(const transport::RemoteAddress& at, Right right) const noexcept;
+
+    // As a transport::Host, in qp_requester.cpp.
+    Clock::Duration now() const noexcept override;
+    const transport::PortView& port(std::uint8_t number) const noexcept override;
+    void raise(ibv_event_type event) noexcept override;
+    std::byte* packet_buffer(std::uint8_t port) noexcept override;
+    void transmit(std::uint8_t port, std::span<std::byte> packet) noexcept override;
+    bool fetch_send(transport::SendWork& work) noexcept override;
+    ibv_wc_status gather(const transport::SendWork& work, std::uint64_t offset,
+                         std::span<std::byte> out) noexcept override;
+    ibv_wc_status scatter(const transport::SendWork& work, std::uint64_t offset,
+                          std::span<const std::byte> data) noexcept override;
+    ibv_wc_status execute_local(const transport::SendWork& work) noexcept override;
+    void complete_send(const transport::SendWork& work, ibv_wc_status status) noexcept override;
+
+    // And in qp_responder.cpp.
+    transport::ReceiveSupply open_receive(std::uint32_t srqn) noexcept override;
+    ibv_wc_status scatter_receive(std::uint64_t offset,
+                                  std::span<const std::byte> data) noexcept override;
+    void complete_receive(const transport::ReceiveResult& result) noexcept override;
+    bool permits(const transport::RemoteAddress& at, std::uint32_t length,
+                 ibv_access_flags right) noexcept override;
+    bool read_remote(const transport::RemoteAddress& at,
+                     std::span<std::byte> out) noexcept override;
+    bool write_remote(const transport::RemoteAddress& at,
+                      std::span<const std::byte> data) noexcept override;
+    bool update_remote(const transport::RemoteAddress& at, const transport::AtomicUpdate& update,
+                       std::uint64_t& original) noexcept override;
+    bool invalidate_remote(std::uint32_t rkey, std::uint32_t srqn) noexcept override;
+
+    Hca& hca_;
+    hw::QpContext context_;  // as at CREATE_QP
+    QpType type_;
+    std::uint8_t port_ = 0;
+    std::uint32_t pd_number_ = 0;
+    std::uint32_t user_index_;  // hw::no_user_index for CQEs of version 0
+    Turn turn_;
+
+    Use<Pd> pd_;
+    Use<Uar> uar_;
+    Use<Cq> send_cq_;
+    Use<Cq> receive_cq_;
+    Use<Srq> srq_;
+    Use<Xrcd> xrcd_;
+
+    RingMemory memory_;
+    SendRing send_ring_;
+    std::optional<ReceiveRing> receive_ring_;
+    transport::QueuePair protocol_;
+
+    // The open receive. An XRC SRQ may be destroyed under it, so that is kept by its number.
+    std::uint16_t open_index_ = 0;
+    std::uint32_t open_srqn_ = 0;
+    bool open_is_intact_ = true;
+
+    InlineData received_data_;
+    InlineData response_data_;
+};
+
+hw::Syndrome syndrome_of(ibv_wc_status status) noexcept;
+
+}  // namespace ibdk::sim::mlx5

@@ -1,0 +1,109 @@
+// What the protocol asks of a Qp about its surroundings and its send queue.
+#include "sim/mlx5/hca.hpp"
+#include "sim/mlx5/qp.hpp"
+#include "sim/mlx5/umr.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sim::mlx5 {
+namespace {
+
+using hw::Cqe64;
+using transport::SendWork;
+
+hw::EventType event_type_of(ibv_event_type event) noexcept {
+    using hw::EventType;
+    switch (event) {
+    case IBV_EVENT_COMM_EST: return EventType::comm_est;
+    case IBV_EVENT_SQ_DRAINED: return EventType::sq_drained;
+    case IBV_EVENT_PATH_MIG: return EventType::path_mig;
+    case IBV_EVENT_PATH_MIG_ERR: return EventType::path_mig_failed;
+    case IBV_EVENT_QP_REQ_ERR: return EventType::wq_inval_req_error;
+    case IBV_EVENT_QP_ACCESS_ERR: return EventType::wq_access_error;
+    case IBV_EVENT_QP_LAST_WQE_REACHED: return EventType::srq_last_wqe;
+    default: return EventType::wq_catas_error;
+    }
+}
+
+}  // namespace
+
+Clock::Duration Qp::now() const noexcept {
+    return hca_.now;
+}
+
+const transport::PortView& Qp::port(std::uint8_t number) const noexcept {
+    return hca_.ports.view(number);
+}
+
+void Qp::raise(ibv_event_type event) noexcept {
+    hca_.events.raise(event_type_of(event), number());
+}
+
+std::byte* Qp::packet_buffer(std::uint8_t port) noexcept {
+    return hca_.node.congested(port) ? nullptr : hca_.node.send_buffer();
+}
+
+void Qp::transmit(std::uint8_t port, std::span<std::byte> packet) noexcept {
+    if (type_ == QpType::smi && !hca_.profile.has_smi) [[unlikely]] {
+        hca_.chip.violation(rule::smp_without_smi, "QP0 sent on port {}, which lacks has_smi",
+                            port);
+        return;
+    }
+    if (is_multicast(wire::Lrh::at(packet.data()).get(wire::Lrh::dlid))) [[unlikely]]
+        hca_.ports.loop_back(*this, port, packet);
+    hca_.node.send(port, packet.size());
+}
+
+bool Qp::fetch_send(SendWork& work) noexcept {
+    return send_ring_.fetch(work);
+}
+
+ibv_wc_status Qp::gather(const SendWork& work, std::uint64_t offset,
+                         std::span<std::byte> out) noexcept {
+    return send_ring_.scatter_list(SendWqe::of(work)).gather(hca_.keys, user(), offset, out);
+}
+
+ibv_wc_status Qp::scatter(const SendWork& work, std::uint64_t offset,
+                          std::span<const std::byte> data) noexcept {
+    std::array<std::byte, sizeof(std::uint64_t)> reversed;
+    if (is_atomic(work.verb) && hca_.settings.host_order_atomics &&
+        !hca_.settings.big_endian_host) {
+        std::reverse_copy(data.begin(), data.end(), reversed.begin());
+        data = reversed;
+    }
+    const SendWqe wqe = SendWqe::of(work);
+    const ScatterList list = send_ring_.scatter_list(wqe);
+    if (!wqe.signaled || work.length > response_data_.limit)
+        return list.scatter(hca_.keys, user(), offset, data);
+    // So short a response is one packet, and completes its request before another arrives.
+    response_data_.keep(data);
+    return list.check(hca_.keys, user(), data.size());
+}
+
+ibv_wc_status Qp::execute_local(const SendWork& work) noexcept {
+    const SendWqe wqe = SendWqe::of(work);
+    if (wqe.opcode != hw::SendOpcode::umr)
+        return IBV_WC_SUCCESS;
+    return execute_umr(send_ring_.view(wqe), hca_.keys, hca_.pds, user(),
+                       context_.get(hw::QpContext::st) == hw::ServiceType::reg_umr);
+}
+
+void Qp::complete_send(const SendWork& work, ibv_wc_status status) noexcept {
+    const SendWqe wqe = SendWqe::of(work);
+    const bool succeeded = status == IBV_WC_SUCCESS;
+    if (succeeded && !wqe.signaled)
+        return;
+    Cqe64 cqe = start_cqe(succeeded ? hw::CqeOpcode::req : hw::CqeOpcode::req_err, wqe.index);
+    cqe.set(Cqe64::send_opcode, wqe.opcode);
+    std::span<const std::byte> data;
+    if (work.verb >= transport::Verb::read)
+        data = response_data_.take();
+    if (succeeded)
+        cqe.set(Cqe64::byte_cnt, work.length);
+    else
+        cqe.set(Cqe64::timestamp, 0).set(Cqe64::syndrome, syndrome_of(status));
+    send_ring_.reported(wqe);
+    push(*send_cq_.get(), cqe, succeeded ? data : data.first(0));
+}
+
+}  // namespace ibdk::sim::mlx5

@@ -1,0 +1,35 @@
+#include "sim/mlx5/request.hpp"
+
+namespace ibdk::sim::mlx5 {
+
+void throw_refusal(Status status, std::string_view rule, fmt::string_view format,
+                   fmt::format_args arguments) {
+    throw CommandRefused(status, rule, fmt::vformat(format, arguments));
+}
+
+void require(bool condition, std::string_view otherwise) {
+    if (!condition)
+        refuse(Status::bad_parameter, "{}", otherwise);
+}
+
+std::span<const std::byte> Request::in(std::size_t offset, std::size_t length) const {
+    if (offset + length > input.size())
+        refuse(Status::bad_input_length, "{} bytes, not {}", input.size(), offset + length);
+    return std::span(input).subspan(offset, length);
+}
+
+std::span<std::byte> Request::out(std::size_t offset, std::size_t length) {
+    if (offset + length > output.size())
+        refuse(Status::bad_output_length, "{} bytes, not {}", output.size(), offset + length);
+    return std::span(output).subspan(offset, length);
+}
+
+std::vector<Iova> Request::pages(std::size_t offset, std::size_t count) const {
+    const std::span<const std::byte> list = in(offset, count * sizeof(Iova));
+    std::vector<Iova> addresses(count);
+    for (std::size_t i = 0; i < count; ++i)
+        addresses[i] = Iova{wire::load_be64(&list[i * sizeof(Iova)])};
+    return addresses;
+}
+
+}  // namespace ibdk::sim::mlx5

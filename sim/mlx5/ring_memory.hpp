@@ -1,0 +1,36 @@
+// The host memory of a queue, which a command describes as a list of pages.
+#pragma once
+
+#include "sim/mlx5/request.hpp"
+
+namespace ibdk::sim::mlx5 {
+
+class RingMemory {
+public:
+    /// As the contexts give it.
+    struct Geometry {
+        std::uint32_t log_page_size = 0;  ///< above 4 KiB
+        std::uint32_t page_offset = 0;    ///< in 64ths of a page
+        std::size_t size = 0;
+    };
+
+    /// Takes the pages that start at `list_offset` of the input, or refuses the command.
+    RingMemory(const Request& request, std::size_t list_offset, const Geometry& geometry);
+
+    /// Any aligned block of 64 bytes is contiguous.
+    Iova at(std::size_t offset) const noexcept {
+        offset += start_;
+        return pages_[offset >> log_page_size_] + (offset & page_mask_);
+    }
+
+private:
+    unsigned log_page_size_;
+    std::size_t page_mask_;
+    std::size_t start_;
+    std::vector<Iova> pages_;
+};
+
+/// Returns `address` if it can be that of a doorbell record, or refuses the command.
+Iova checked_record_address(Iova address);
+
+}  // namespace ibdk::sim::mlx5

@@ -1,0 +1,243 @@
+#include "sim/mlx5/send_ring.hpp"
+
+#include "sim/mlx5/limits.hpp"
+#include "sim/mlx5/uar.hpp"
+#include "sim/mlx5/umr.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sim::mlx5 {
+namespace {
+
+using hw::AtomicSegment;
+using hw::ControlSegment;
+using hw::DatagramSegment;
+using hw::SendOpcode;
+using hw::ServiceType;
+using transport::SendWork;
+using transport::Verb;
+
+bool carries_datagrams(ServiceType service) noexcept {
+    return service == ServiceType::ud || service == ServiceType::qp0 || service == ServiceType::qp1;
+}
+
+std::optional<Verb> verb_of(SendOpcode opcode) noexcept {
+    switch (opcode) {
+    case SendOpcode::send: return Verb::send;
+    case SendOpcode::send_imm: return Verb::send_with_imm;
+    case SendOpcode::send_inval: return Verb::send_with_invalidate;
+    case SendOpcode::rdma_write: return Verb::write;
+    case SendOpcode::rdma_write_imm: return Verb::write_with_imm;
+    case SendOpcode::rdma_read: return Verb::read;
+    case SendOpcode::atomic_cs: return Verb::compare_swap;
+    case SendOpcode::atomic_fa: return Verb::fetch_add;
+    case SendOpcode::atomic_masked_cs: return Verb::masked_compare_swap;
+    case SendOpcode::atomic_masked_fa: return Verb::masked_fetch_add;
+    case SendOpcode::nop:
+    case SendOpcode::umr: return Verb::local;
+    }
+    return std::nullopt;
+}
+
+void decode_address(const DatagramSegment& address, SendWork& work) noexcept {
+    work.qkey = address.get(DatagramSegment::qkey);
+    work.remote_qpn = address.get(DatagramSegment::dqp);
+    work.ah.dlid = address.get(DatagramSegment::rlid);
+    work.ah.sl = address.get(DatagramSegment::sl);
+    work.ah.src_path_bits = address.get(DatagramSegment::mlid);
+    work.ah.is_global = address.get(DatagramSegment::grh);
+    if (work.ah.is_global) {
+        work.ah.sgid_index = address.get(DatagramSegment::src_addr_index);
+        work.ah.hop_limit = address.get(DatagramSegment::hop_limit);
+        work.ah.traffic_class = address.get(DatagramSegment::tclass);
+        work.ah.flow_label = address.get(DatagramSegment::flow_label);
+        work.ah.dgid = address[DatagramSegment::rgid];
+    }
+}
+
+/// Returns the segment after the operands.
+unsigned decode_operands(const WqeView& wqe, unsigned next, SendWork& work) noexcept {
+    const AtomicSegment& operands = wqe.at<AtomicSegment>(next++);
+    if (work.verb == Verb::fetch_add || work.verb == Verb::masked_fetch_add) {
+        work.atomic.compare_add = operands.get(AtomicSegment::swap_add);
+        if (work.verb == Verb::masked_fetch_add)
+            work.atomic.compare_add_mask = operands.get(AtomicSegment::compare);
+        return next;
+    }
+    work.atomic.swap = operands.get(AtomicSegment::swap_add);
+    work.atomic.compare_add = operands.get(AtomicSegment::compare);
+    if (work.verb == Verb::masked_compare_swap) {
+        const AtomicSegment& masks = wqe.at<AtomicSegment>(next++);
+        work.atomic.swap_mask = masks.get(AtomicSegment::swap_add);
+        work.atomic.compare_add_mask = masks.get(AtomicSegment::compare);
+    }
+    return next;
+}
+
+/// Decodes what stands between the control segment and the data, and returns where that starts.
+unsigned decode_connected(const WqeView& wqe, bool is_xrc, SendWork& work) noexcept {
+    unsigned next = 1;
+    if (is_xrc)
+        work.remote_srqn = wqe.at<hw::XrcSegment>(next++).get(hw::XrcSegment::xrc_srqn);
+    if (work.verb == Verb::send_with_invalidate)
+        work.rkey = work.imm_data;
+    if (work.verb < Verb::write)
+        return next;
+    const auto& remote = wqe.at<hw::RemoteAddressSegment>(next++);
+    work.remote_addr = remote.get(hw::RemoteAddressSegment::raddr);
+    work.rkey = remote.get(hw::RemoteAddressSegment::rkey);
+    return is_atomic(work.verb) ? decode_operands(wqe, next, work) : next;
+}
+
+}  // namespace
+
+SendRing::SendRing(Chip& chip, std::uint32_t qpn, const hw::QpContext& context, const WqeArea& area)
+    : chip_(chip),
+      qpn_(qpn),
+      service_(context.get(hw::QpContext::st)),
+      signed_(context.get(hw::QpContext::wq_signature)),
+      area_(area),
+      record_(checked_record_address(context.get(hw::QpContext::dbr_addr)) +
+              hw::QpDoorbellRecord::send_counter.offset) {}
+
+bool SendRing::ring(std::span<const std::byte, 8> doorbell) noexcept {
+    const auto record = chip_.dma().acquire32(record_);
+    if (!record)
+        return false;
+    const auto posted = static_cast<std::uint16_t>(be32toh(*record));
+    const std::uint16_t outstanding = posted - reported_;
+    const std::uint16_t index = wire::load_be16(&doorbell[1]);
+    const std::uint16_t after_index = posted - index;
+    if (after_index == 0 || after_index > outstanding) [[unlikely]] {
+        chip_.violation(rule::doorbell_before_record,
+                        "QP {:#x} was rung for WQE {} while its record says {}", qpn_, index,
+                        posted);
+        return false;
+    }
+    if (outstanding > area_.size / hw::send_block_size) [[unlikely]] {
+        chip_.violation(rule::send_queue_overrun,
+                        "QP {:#x} has {} blocks posted and not completed, in a ring of {}", qpn_,
+                        outstanding, area_.size / hw::send_block_size);
+        return false;
+    }
+    const ControlSegment& control = view(index, 1).at<ControlSegment>(0);
+    if (std::memcmp(control.bytes().data(), doorbell.data(), doorbell.size()) != 0) [[unlikely]] {
+        chip_.violation(rule::doorbell_mismatch,
+                        "the doorbell of QP {:#x} is not the start of WQE {}", qpn_, index);
+        return false;
+    }
+    posted_ = posted;
+    return true;
+}
+
+void SendRing::take_copy(std::span<const std::byte> copy) noexcept {
+    const ControlSegment& control = ControlSegment::at(copy.data());
+    const std::uint16_t index = control.get(ControlSegment::wqe_index);
+    const unsigned segments = control.get(ControlSegment::ds);
+    std::array<std::byte, BlueFlameRegister::half_size> original;
+    const auto compared = std::span(original).first(std::max(segments, 1U) * hw::segment_size);
+    view(index, segments).copy(0, compared);
+    // Linux's mlx5_ib_test_wc() asks for a completion in the copy alone, to learn which of the
+    // two the adapter has executed.
+    ControlSegment::at(original.data()).set(ControlSegment::ce, control.get(ControlSegment::ce));
+    if (!std::equal(compared.begin(), compared.end(), copy.begin()))
+        chip_.violation(rule::blueflame_mismatch, "the copy of WQE {} of QP {:#x} is not the WQE",
+                        index, qpn_);
+    else if (index == fetched_)
+        copied_control_ = control;
+}
+
+bool SendRing::fetch(SendWork& work) noexcept {
+    if (fetched_ == posted_)
+        return false;
+    const ControlSegment control =
+        copied_control_ ? *copied_control_ : view(fetched_, 1).at<ControlSegment>(0);
+    copied_control_.reset();
+    SendWqe wqe{.index = fetched_,
+                .opcode = control.get(ControlSegment::opcode),
+                .signaled = control.get(ControlSegment::ce) >= ControlSegment::ce_always};
+    if (const std::string_view defect = decode(control, wqe, work); !defect.empty()) [[unlikely]] {
+        chip_.violation(rule::wqe_malformed, "WQE {} of QP {:#x} {}", wqe.index, qpn_, defect);
+        work.fault = IBV_WC_LOC_QP_OP_ERR;
+    } else if (signed_ && view(wqe).signature(wqe.segments) != 0) [[unlikely]] {
+        chip_.violation(rule::wqe_signature, "send WQE {} of QP {:#x}", wqe.index, qpn_);
+        work.fault = IBV_WC_LOC_QP_OP_ERR;
+    }
+    fetched_ = wqe.end();
+    if (fence_due_ || wqe.opcode == SendOpcode::umr) [[unlikely]]
+        check_fence(control, wqe);
+    work.tag = std::bit_cast<std::uint64_t>(wqe);
+    return true;
+}
+
+std::string_view SendRing::decode(const ControlSegment& control, SendWqe& wqe,
+                                  SendWork& work) noexcept {
+    if (control.get(ControlSegment::wqe_index) != fetched_ ||
+        control.get(ControlSegment::qpn) != qpn_)
+        return "names another index or QP";
+    const unsigned segments = control.get(ControlSegment::ds);
+    const std::uint16_t blocks = posted_ - fetched_;
+    if (segments == 0 || segments * hw::segment_size > blocks * hw::send_block_size)
+        return "is empty, or ends after the doorbell record";
+    wqe.segments = segments;
+
+    const std::optional<Verb> verb = verb_of(wqe.opcode);
+    if (!verb)
+        return "has an unknown opcode";
+    work.verb = *verb;
+    work.fence = control.get(ControlSegment::fm) > hw::Fence::initiator_small;
+    if (*verb == Verb::local)
+        return wqe.opcode == SendOpcode::umr ? umr_defect(view(wqe)) : "";
+    return decode_message(control, wqe, work);
+}
+
+std::string_view SendRing::decode_message(const ControlSegment& control, SendWqe& wqe,
+                                          SendWork& work) const noexcept {
+    work.solicited = control.get(ControlSegment::se);
+    work.imm_data = control.get(ControlSegment::imm);
+    const WqeView segments = view(wqe);
+    if (carries_datagrams(service_)) {
+        const auto& address = segments.at<DatagramSegment>(1);
+        if (!address.get(DatagramSegment::extended))
+            return "has a compact address vector, which is not offered";
+        decode_address(address, work);
+        wqe.first_data = 1 + DatagramSegment::size / hw::segment_size;
+    } else if (service_ == ServiceType::reg_umr) {
+        return "is a message on a QP for UMRs";
+    } else {
+        wqe.first_data = decode_connected(segments, service_ == ServiceType::xrc, work);
+    }
+
+    const ScatterList::Extent extent = scatter_list(wqe).measure();
+    if (!extent.fits)
+        return "is shorter than its segments";
+    work.length = extent.length;
+    if (work.length > 1U << limits::log_message_size)
+        work.fault = IBV_WC_LOC_LEN_ERR;
+    if (work.verb < Verb::read)
+        return {};
+    if (extent.has_inline)
+        return "asks for a response into inline data";
+    const bool masked = work.verb >= Verb::masked_compare_swap;
+    if (masked && control.get(ControlSegment::opmod) != ControlSegment::opmod_masked_atomic_8_bytes)
+        return "is a masked atomic of a size that is not offered";
+    return {};
+}
+
+void SendRing::check_fence(const ControlSegment& control, SendWqe wqe) noexcept {
+    if (fence_due_ && control.get(ControlSegment::fm) == hw::Fence::none &&
+        wqe.opcode != SendOpcode::nop)
+        chip_.violation(rule::umr_unfenced, "WQE {} of QP {:#x} may overtake a registration",
+                        wqe.index, qpn_);
+    // A WQE that is posted later may have waited for the registration's completion instead.
+    fence_due_ = wqe.opcode == SendOpcode::umr && wqe.segments >= umr_header_segments &&
+                 fetched_ != posted_ && umr_enables_key(view(wqe));
+}
+
+void SendRing::reset() noexcept {
+    posted_ = fetched_ = reported_ = 0;
+    fence_due_ = false;
+    copied_control_.reset();
+}
+
+}  // namespace ibdk::sim::mlx5

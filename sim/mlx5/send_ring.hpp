@@ -1,0 +1,78 @@
+// A QP's send queue: its doorbell record, and the decoding of its WQEs.
+#pragma once
+
+#include "lib/transport/host.hpp"
+#include "sim/mlx5/wqe_view.hpp"
+
+#include <bit>
+
+namespace ibdk::sim::mlx5 {
+
+/// What is remembered of a fetched WQE. It travels as SendWork::tag.
+struct alignas(8) SendWqe {
+    static SendWqe of(const transport::SendWork& work) noexcept {
+        return std::bit_cast<SendWqe>(work.tag);
+    }
+
+    std::uint16_t end() const noexcept {
+        constexpr unsigned per_block = hw::send_block_size / hw::segment_size;
+        return index + (segments + per_block - 1) / per_block;
+    }
+
+    std::uint16_t index = 0;  ///< in blocks
+    std::uint16_t segments = 1;
+    std::uint16_t first_data = 0;  ///< the segment where the scatter list starts
+    hw::SendOpcode opcode = hw::SendOpcode::nop;
+    bool signaled = false;
+};
+
+class SendRing {
+public:
+    /// A QP without a send queue has an area of size 0.
+    SendRing(Chip& chip, std::uint32_t qpn, const hw::QpContext& context, const WqeArea& area);
+
+    /// Takes the first eight bytes of the last posted WQE. Returns false if it breaks a rule.
+    bool ring(std::span<const std::byte, 8> doorbell) noexcept;
+    /// Takes the whole of that WQE, as it was written to a BlueFlame register.
+    void take_copy(std::span<const std::byte> copy) noexcept;
+
+    bool fetch(transport::SendWork& work) noexcept;
+    WqeView view(SendWqe wqe) const noexcept { return view(wqe.index, wqe.segments); }
+    ScatterList scatter_list(SendWqe wqe) const noexcept { return {view(wqe), wqe.first_data}; }
+    /// A CQE has told software that it may use the ring again up to the end of `wqe`.
+    void reported(SendWqe wqe) noexcept { reported_ = wqe.end(); }
+    void reset() noexcept;
+
+    std::uint16_t posted() const noexcept { return posted_; }
+    std::uint16_t fetched() const noexcept { return fetched_; }
+
+private:
+    WqeView view(std::uint16_t index, unsigned segments) const noexcept {
+        return {area_, static_cast<std::uint32_t>(index * hw::send_block_size), segments};
+    }
+
+    /// These return what is wrong with the WQE, or nothing.
+    std::string_view decode(const hw::ControlSegment& control, SendWqe& wqe,
+                            transport::SendWork& work) noexcept;
+    std::string_view decode_message(const hw::ControlSegment& control, SendWqe& wqe,
+                                    transport::SendWork& work) const noexcept;
+    void check_fence(const hw::ControlSegment& control, SendWqe wqe) noexcept;
+
+    Chip& chip_;
+    std::uint32_t qpn_;
+    hw::ServiceType service_;
+    bool signed_;
+    WqeArea area_;
+    Iova record_;
+
+    // In blocks.
+    std::uint16_t posted_ = 0;
+    std::uint16_t fetched_ = 0;
+    std::uint16_t reported_ = 0;
+
+    bool fence_due_ = false;
+    /// The control segment of the latest BlueFlame copy, until that WQE is fetched.
+    std::optional<hw::ControlSegment> copied_control_;
+};
+
+}  // namespace ibdk::sim::mlx5

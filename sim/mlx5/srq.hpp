@@ -1,0 +1,59 @@
+// A shared receive queue, whose WQEs are used in the order of a linked list.
+#pragma once
+
+#include "sim/mlx5/cq.hpp"
+#include "sim/mlx5/receive_ring.hpp"
+
+namespace ibdk::sim::mlx5 {
+
+/// Three families of commands describe an SRQ, and share one space of numbers.
+enum class SrqFamily : std::uint8_t { issi_0, rmp, xrc };
+
+/// What an SRQ refers to. An RMP has neither `xrcd` nor `cq`.
+struct SrqLinks {
+    Use<Pd> pd;
+    Use<Xrcd> xrcd;
+    Use<Cq> cq;
+};
+
+class Srq : public Object {
+public:
+    /// From CREATE_SRQ, CREATE_XRC_SRQ or CREATE_RMP, whose pages start at the same offset.
+    Srq(std::uint32_t number, Chip& chip, EventQueues& events, SrqFamily family,
+        const hw::SrqContext& context, SrqLinks links, const Request& request);
+
+    SrqFamily family() const noexcept { return family_; }
+    const SrqLinks& links() const noexcept { return links_; }
+    /// With the limit, while that is armed.
+    const hw::SrqContext& context() const noexcept { return context_; }
+
+    void arm(std::uint16_t limit);
+
+    /// Returns the index of the next WQE.
+    std::optional<std::uint16_t> take() noexcept;
+    ScatterList scatter_list(std::uint16_t index) const noexcept { return {view(index), 1}; }
+
+private:
+    WqeView view(std::uint16_t index) const noexcept {
+        return {area_, std::uint32_t{index} << log_stride_, (1U << log_stride_) / 16};
+    }
+
+    Chip& chip_;
+    EventQueues& events_;
+    SrqFamily family_;
+    hw::SrqContext context_;
+    SrqLinks links_;
+    std::uint32_t size_;
+    unsigned log_stride_;
+    RingMemory memory_;
+    WqeArea area_;
+    ReceiveCounter counter_;
+    std::uint16_t head_ = 0;
+    bool failed_ = false;
+};
+
+/// An RMP's context says the same as an SRQ's, in other places.
+hw::SrqContext to_srq_context(const hw::RmpContext& rmp);
+hw::RmpContext to_rmp_context(const hw::SrqContext& srq) noexcept;
+
+}  // namespace ibdk::sim::mlx5

@@ -1,0 +1,23 @@
+// UMR WQEs, with which a send queue changes a memory key: fast registration, invalidation, the
+// binding of windows, and Linux's loading of the keys in its cache.
+#pragma once
+
+#include "sim/mlx5/wqe_view.hpp"
+
+namespace ibdk::sim::mlx5 {
+
+/// The segments before the translations: control, UMR control and the key's context.
+inline constexpr unsigned umr_header_segments =
+    (hw::ControlSegment::size + hw::UmrSegment::size + hw::MkeyContext::size) / hw::segment_size;
+
+/// What is wrong with the shape of the WQE, or nothing.
+std::string_view umr_defect(const WqeView& wqe) noexcept;
+/// Whether the WQE makes a key usable, so that the next one has to wait for it.
+bool umr_enables_key(const WqeView& wqe) noexcept;
+
+/// Changes nothing if it fails. Only a `privileged` QP, of type REG_UMR, may reach the keys of
+/// other protection domains or move a key to another.
+ibv_wc_status execute_umr(const WqeView& wqe, MemoryKeys& keys, const ObjectTable<Pd>& pds,
+                          KeyUser user, bool privileged) noexcept;
+
+}  // namespace ibdk::sim::mlx5

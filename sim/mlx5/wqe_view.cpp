@@ -1,0 +1,136 @@
+#include "sim/mlx5/wqe_view.hpp"
+
+#include "drivers/mlx5/hw/command_queue.hpp"
+#include "sim/mlx5/limits.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sim::mlx5 {
+namespace {
+
+using hw::DataSegment;
+using hw::InlineHeader;
+
+constexpr std::uint32_t two_gib = 1U << 31;
+
+std::uint64_t length_of(const DataSegment& segment) noexcept {
+    const std::uint32_t count = segment.get(DataSegment::byte_count) & (two_gib - 1);
+    return count != 0 ? count : two_gib;
+}
+
+/// One data segment of a send WQE, or one run of inline data.
+struct Piece {
+    explicit Piece(const DataSegment& segment) noexcept {
+        const InlineHeader& header = InlineHeader::at(segment.bytes().data());
+        is_inline = header.get(InlineHeader::is_inline);
+        length = is_inline ? header.get(InlineHeader::byte_count) : length_of(segment);
+        if (is_inline)
+            segments = (InlineHeader::size + length + hw::segment_size - 1) / hw::segment_size;
+    }
+
+    bool is_inline = false;
+    std::uint64_t length = 0;
+    unsigned segments = 1;
+};
+
+}  // namespace
+
+void WqeView::copy(std::size_t offset, std::span<std::byte> out) const noexcept {
+    while (!out.empty()) {
+        const std::size_t room = hw::send_block_size - (offset_ + offset) % hw::send_block_size;
+        const std::size_t part = std::min(out.size(), room);
+        std::memcpy(out.data(), byte(offset), part);
+        offset += part;
+        out = out.subspan(part);
+    }
+}
+
+std::uint8_t WqeView::signature(unsigned segments) const noexcept {
+    std::array<std::byte, limits::send_wqe_size> bytes;
+    const auto signed_part = std::span(bytes).first(segments * hw::segment_size);
+    copy(0, signed_part);
+    return hw::signature_of(signed_part);
+}
+
+ScatterList::Extent ScatterList::measure() const noexcept {
+    Extent extent;
+    unsigned next = first_;
+    while (next < wqe_.segments()) {
+        const Piece piece(wqe_.at<DataSegment>(next));
+        extent.length += piece.length;
+        extent.has_inline = extent.has_inline || piece.is_inline;
+        next += piece.segments;
+    }
+    extent.fits = next == wqe_.segments();
+    return extent;
+}
+
+ibv_wc_status ScatterList::gather(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
+                                  std::span<std::byte> out) const noexcept {
+    for (unsigned next = first_; next < wqe_.segments();) {
+        const DataSegment& segment = wqe_.at<DataSegment>(next);
+        const Piece piece(segment);
+        if (offset >= piece.length) {
+            offset -= piece.length;
+            next += piece.segments;
+            continue;
+        }
+        const auto part = out.first(std::min<std::uint64_t>(out.size(), piece.length - offset));
+        if (piece.is_inline)
+            wqe_.copy(next * hw::segment_size + InlineHeader::size + offset, part);
+        else if (!keys.read({user, Right::local_read, segment.get(DataSegment::lkey),
+                             segment.get(DataSegment::addr) + offset},
+                            part))
+            return IBV_WC_LOC_PROT_ERR;
+        out = out.subspan(part.size());
+        if (out.empty())
+            return IBV_WC_SUCCESS;
+        offset = 0;
+        next += piece.segments;
+    }
+    return IBV_WC_LOC_LEN_ERR;
+}
+
+template <class Store>
+ibv_wc_status ScatterList::walk(KeyUser user, std::uint64_t offset, std::size_t length,
+                                Store store) const noexcept {
+    std::size_t done = 0;
+    for (unsigned next = first_; next < wqe_.segments(); ++next) {
+        const DataSegment& segment = wqe_.at<DataSegment>(next);
+        const std::uint32_t key = segment.get(DataSegment::lkey);
+        if (key == hw::invalid_lkey)
+            break;
+        const std::uint64_t size = length_of(segment);
+        if (offset >= size) {
+            offset -= size;
+            continue;
+        }
+        const std::size_t part = std::min<std::uint64_t>(length - done, size - offset);
+        if (!store({user, Right::local_write, key, segment.get(DataSegment::addr) + offset}, done,
+                   part))
+            return IBV_WC_LOC_PROT_ERR;
+        done += part;
+        if (done == length)
+            return IBV_WC_SUCCESS;
+        offset = 0;
+    }
+    return IBV_WC_LOC_LEN_ERR;
+}
+
+ibv_wc_status ScatterList::scatter(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
+                                   std::span<const std::byte> data) const noexcept {
+    return walk(user, offset, data.size(),
+                [&](const KeyAccess& access, std::size_t from, std::size_t length) {
+                    return keys.write(access, data.subspan(from, length));
+                });
+}
+
+ibv_wc_status ScatterList::check(MemoryKeys& keys, KeyUser user,
+                                 std::size_t length) const noexcept {
+    return walk(user, 0, length,
+                [&](const KeyAccess& access, std::size_t /*from*/, std::size_t part) {
+                    return keys.permits(access, part);
+                });
+}
+
+}  // namespace ibdk::sim::mlx5
