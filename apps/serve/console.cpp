@@ -15,10 +15,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::string_view own_help = "clients    the processes that have a port open\n"
-                                      "served     the ports in use, and their MAD counters\n"
-                                      "quit       stop the server\n";
-
 std::string_view trim(std::string_view text) noexcept {
     constexpr std::string_view blanks = " \t\r\n";
     text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
@@ -60,19 +56,35 @@ Json list_ports(const umad::Server& server) {
 }
 
 /// As text, a row is a line of "name=value" that leaves out what is zero.
-std::string render(const Json& rows, bool json) {
+std::string render(const char* title, const Json& rows, bool json) {
     if (json)
-        return rows.dump() + '\n';
+        return Json{{title, rows}}.dump() + '\n';
     std::string text;
     for (const Json& row : rows) {
         for (const auto& [name, value] : row.items()) {
             if (value != 0)
-                text += name + '=' + (value.is_string() ? value.get<std::string>() : value.dump()) +
-                        ' ';
+                text += fmt::format("{}={} ", name,
+                                    value.is_string() ? value.get<std::string>() : value.dump());
         }
         text.back() = '\n';
     }
-    return text.empty() ? "none\n" : text;
+    return text.empty() ? fmt::format("no {}\n", title) : text;
+}
+
+/// `commands` are the simulator's, if there is one.
+std::string render_help(Json commands, bool json) {
+    for (const auto& [command, purpose] :
+         {std::pair{"clients", "list the processes that have a port open"},
+          std::pair{"served", "list the ports in use, with their MAD counters"},
+          std::pair{"quit", "stop the server"}})
+        commands.push_back({{"command", command}, {"purpose", purpose}});
+    if (json)
+        return render("commands", commands, true);
+    std::string text;
+    for (const Json& row : commands)
+        text += fmt::format("{:<39} {}\n", row.at("command").get<std::string>(),
+                            row.at("purpose").get<std::string>());
+    return text;
 }
 
 }  // namespace
@@ -80,20 +92,18 @@ std::string render(const Json& rows, bool json) {
 std::string Console::execute(std::string_view line, bool json) {
     line = trim(line);
     if (line == "clients")
-        return render(list_clients(server_), json);
+        return render("clients", list_clients(server_), json);
     if (line == "served")
-        return render(list_ports(server_), json);
+        return render("ports", list_ports(server_), json);
     if (line == "quit" || line.empty() || line.starts_with('#')) {
         quit_ |= line == "quit";
-        return json ? "{}\n" : "";
+        return json ? "{\"done\":\"\"}\n" : "";
     }
-    if (line == "help") {
-        const bool simulated = platform_.simulation() != nullptr;
-        const std::string help =
-            (simulated ? execute_in_fabric(line, false) + '\n' : "") + std::string(own_help);
-        return json ? Json{{"help", help}}.dump() + '\n' : help;
-    }
-    return execute_in_fabric(line, json);
+    if (line != "help")
+        return execute_in_fabric(line, json);
+    if (platform_.simulation() == nullptr)
+        return render_help(Json::array(), json);
+    return render_help(Json::parse(execute_in_fabric(line, true)).at("commands"), json);
 }
 
 std::string Console::execute_in_fabric(std::string_view line, [[maybe_unused]] bool json) {

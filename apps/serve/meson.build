@@ -1,3 +1,13 @@
+serve_sources = files('adapter_platform.cpp', 'console.cpp', 'serve_main.cpp')
+if get_option('sim')
+    serve_sources += files('fabric_platform.cpp')
+endif
+executable('ibdk-serve', serve_sources,
+    dependencies: [app_adapters, umad_server, json],
+    install: true,
+    install_rpath: '$ORIGIN/..' / get_option('libdir'),
+)
+
 # These two are clients, and link no DPDK.
 executable('ibdk-run', 'opensm.cpp', 'run_main.cpp', 'supervisor.cpp',
     dependencies: [app_common, umad_client],
