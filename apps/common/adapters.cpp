@@ -149,7 +149,8 @@ Adapters::Adapters(const AdapterOptions& given) : state_(std::make_unique<State>
             fail(std::errc::no_such_device, "no port is in InfiniBand mode: change LINK_TYPE_P1 "
                                             "to IB with mstconfig, and restart the machine");
         if (options.configures_subnet())
-            state_->configured = configure_subnet(*this, options.pkeys);
+            state_->configured = from_command_line(
+                "--pkeys: ", [&] { return configure_subnet(*this, options.pkeys); });
     } catch (const Error&) {
         // A broken rule is the cause of whatever went wrong after it.
         state_->check_violations();

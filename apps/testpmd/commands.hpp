@@ -1,0 +1,11 @@
+#pragma once
+
+#include "apps/testpmd/console.hpp"
+
+namespace ibdk::testpmd {
+
+/// Runs the shell until `quit`, the end of its input or a signal. Returns false if a command
+/// from a pipe or a file failed.
+bool interact(Console& console, std::FILE* output);
+
+}  // namespace ibdk::testpmd

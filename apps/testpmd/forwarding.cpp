@@ -1,0 +1,173 @@
+#include "apps/testpmd/forwarding.hpp"
+
+#include "apps/testpmd/requester.hpp"
+#include "lib/base/fail.hpp"
+
+#include <algorithm>
+
+namespace ibdk::testpmd {
+
+using namespace std::chrono_literals;
+
+Forwarding::Forwarding(Testbed& testbed, std::vector<TestPort*> ports, Settings settings)
+    : testbed_(testbed),
+      ports_(std::move(ports)),
+      settings_(std::move(settings)),
+      before_(totals()),
+      received_before_(received()),
+      endpoints_(testbed.ports().size()) {
+    check_partitions();
+    try {
+        if (uses_ud(settings_.mode))
+            start_ud();
+        else
+            start_gsi();
+    } catch (...) {
+        remove_engines();
+        throw;
+    }
+    if (settings_.duration_s != 0)
+        deadline_ = testbed.main_loop().after(seconds(settings_.duration_s), [this] { halt(); });
+}
+
+Forwarding::~Forwarding() {
+    remove_engines();
+}
+
+bool Forwarding::originates() const noexcept {
+    if (settings_.mode == Mode::rxonly || settings_.mode == Mode::echo)
+        return settings_.tx_first;
+    return settings_.mode != Mode::reply;
+}
+
+Assignment Forwarding::assignment(std::size_t index) const {
+    const Lid next = ports_[(index + 1) % ports_.size()]->port().state()->lid();
+    const Lid peer = settings_.peer_lid != 0 ? Lid{settings_.peer_lid} : next;
+    if (settings_.count == 0)
+        return {peer, std::uint64_t{index} << 40, std::numeric_limits<std::uint64_t>::max()};
+    const std::uint64_t share = settings_.count / ports_.size();
+    const std::uint64_t rest = settings_.count % ports_.size();
+    return {peer, index * share + std::min<std::uint64_t>(index, rest),
+            share + (index < rest ? 1 : 0)};
+}
+
+void Forwarding::check_partitions() const {
+    for (const TestPort* port : ports_) {
+        const auto state = port->port().state();
+        for (const Pkey pkey : settings_.partitions)
+            if (!state->pkeys.find(pkey))
+                fail(std::errc::no_such_device_or_address,
+                     "port {} is not in the partition of {:#06x}: have the subnet manager add it",
+                     port->id(), pkey.value());
+        if (own_keys(state->pkeys, {}).empty())
+            fail(std::errc::no_such_device_or_address, "port {} is in no partition", port->id());
+    }
+}
+
+void Forwarding::start_gsi() {
+    start_ = testbed_.adapters().clock().now();
+    for (std::size_t i = 0; i < ports_.size() && originates(); ++i) {
+        TestPort& port = *ports_[i];
+        port.loop().call([&] {
+            port.set_engine(std::make_unique<Requester>(port.service(), settings_, assignment(i),
+                                                        port.statistics()));
+        });
+    }
+}
+
+void Forwarding::start_ud() {
+    const bool outside = settings_.peer_lid != 0;
+    if (originates() && outside && settings_.peer_qpn == 0)
+        app::bad_usage(
+            "sending datagrams to an outside peer needs --peer-qpn, or 'set peer LID QPN'");
+    for (TestPort* port : ports_) {
+        port->loop().call([&] {
+            auto engine = std::make_unique<UdEngine>(port->device(), port->port(), settings_,
+                                                     port->statistics());
+            endpoints_[port->id()] = engine->endpoints();
+            port->set_engine(std::move(engine));
+        });
+    }
+
+    start_ = testbed_.adapters().clock().now();
+    for (std::size_t i = 0; i < ports_.size() && originates(); ++i) {
+        TestPort& port = *ports_[i];
+        // An outside QP is in one partition, which must be the first.
+        const std::vector<UdEngine::Endpoint> peers =
+            outside ? std::vector<UdEngine::Endpoint>{{endpoints_[port.id()].at(0).pkey,
+                                                       Qpn{settings_.peer_qpn}}}
+                    : endpoints_[ports_[(i + 1) % ports_.size()]->id()];
+        port.loop().call([&] {
+            static_cast<UdEngine*>(port.engine())->originate(assignment(i), peers);
+            port.update_status();
+        });
+    }
+}
+
+void Forwarding::halt() {
+    halted_ = true;
+    for (TestPort* port : ports_) {
+        port->loop().call([port] {
+            if (port->engine() != nullptr)
+                port->engine()->halt();
+        });
+    }
+}
+
+void Forwarding::remove_engines() {
+    for (TestPort* port : ports_)
+        port->loop().call([port] { port->set_engine(nullptr); });
+}
+
+bool Forwarding::idle() const noexcept {
+    return std::ranges::none_of(ports_, &TestPort::busy);
+}
+
+bool Forwarding::finished() const noexcept {
+    if (originates() || halted_)
+        return idle();
+    return settings_.count != 0 && received() - received_before_ >= settings_.count;
+}
+
+Totals Forwarding::totals() const {
+    Totals sum;
+    for (TestPort* port : ports_)
+        sum += port->totals();
+    return sum;
+}
+
+std::uint64_t Forwarding::received() const noexcept {
+    std::uint64_t sum = 0;
+    for (const TestPort* port : ports_)
+        sum += port->received();
+    return sum;
+}
+
+Result Forwarding::result() const {
+    Clock::Duration end = testbed_.adapters().clock().now();
+    if (originates() && idle())
+        end = std::ranges::max(ports_, {}, &TestPort::idle_since)->idle_since();
+    return {totals().since(before_), std::max<Clock::Duration>(end - start_, 0s)};
+}
+
+Result Forwarding::stop() {
+    halt();
+    // Transactions time out by themselves, but a datagram waits for as long as its link does.
+    const std::chrono::milliseconds timeout{settings_.timeout_ms};
+    const Clock& clock = testbed_.adapters().clock();
+    const Clock::Duration limit = clock.now() + timeout * (settings_.retries + 1) + 30s;
+    testbed_.run_until([&] { return idle() || clock.now() > limit; });
+    if (!idle())
+        fail(std::errc::timed_out, "an adapter does not finish its sends");
+    // The last datagrams and replies have left, and get a moment to arrive.
+    const Clock::Duration settled = clock.now() + 20ms;
+    if (settings_.mode != Mode::gsi)
+        testbed_.run_until([&] { return clock.now() >= settled; });
+    return result();
+}
+
+std::vector<UdEngine::Endpoint> Forwarding::ud_endpoints(const TestPort& port) const {
+    return endpoints_[port.id()];
+}
+
+}  // namespace ibdk::testpmd

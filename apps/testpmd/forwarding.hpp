@@ -1,0 +1,62 @@
+#pragma once
+
+#include "apps/testpmd/settings.hpp"
+#include "apps/testpmd/testbed.hpp"
+#include "apps/testpmd/ud_engine.hpp"
+
+namespace ibdk::testpmd {
+
+struct Result {
+    Totals totals;
+    Clock::Duration elapsed{};
+
+    double elapsed_s() const noexcept { return std::chrono::duration<double>(elapsed).count(); }
+    /// Of completed transactions.
+    double rate_per_s() const noexcept {
+        return elapsed.count() > 0 ? static_cast<double>(totals.sum().completed) / elapsed_s() : 0;
+    }
+};
+
+/// One run of traffic, from `start` to `stop`. The main lcore uses it.
+class Forwarding {
+public:
+    /// Starts it on `ports`, which are Active. Each sends to the next, or to the outside peer.
+    Forwarding(Testbed& testbed, std::vector<TestPort*> ports, Settings settings);
+    ~Forwarding();
+    Forwarding(const Forwarding&) = delete;
+    Forwarding& operator=(const Forwarding&) = delete;
+
+    const Settings& settings() const noexcept { return settings_; }
+    /// Whether it ends by itself.
+    bool limited() const noexcept { return settings_.count != 0 || settings_.duration_s != 0; }
+    bool finished() const noexcept;
+    /// The run so far.
+    Result result() const;
+    /// Begins no more transactions, and waits for those that are under way.
+    Result stop();
+    std::vector<UdEngine::Endpoint> ud_endpoints(const TestPort& port) const;
+
+private:
+    bool originates() const noexcept;
+    Assignment assignment(std::size_t index) const;
+    void check_partitions() const;
+    void start_gsi();
+    void start_ud();
+    void halt();
+    void remove_engines();
+    bool idle() const noexcept;
+    Totals totals() const;
+    std::uint64_t received() const noexcept;
+
+    Testbed& testbed_;
+    std::vector<TestPort*> ports_;
+    Settings settings_;
+    Totals before_;
+    std::uint64_t received_before_;
+    std::vector<std::vector<UdEngine::Endpoint>> endpoints_;  // by port id
+    Clock::Duration start_{};
+    bool halted_ = false;
+    PollLoop::Task deadline_;
+};
+
+}  // namespace ibdk::testpmd

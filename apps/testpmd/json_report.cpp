@@ -1,0 +1,76 @@
+#include "apps/testpmd/json_report.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+namespace ibdk::testpmd {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// Text that firmware supplies need not be UTF-8.
+std::string dump(const Json& value) {
+    return value.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+void add_tally(Json& object, const Tally& tally) {
+    object["sent"] = tally.sent;
+    object["completed"] = tally.completed;
+    object["errors"] = tally.errors;
+    object["received"] = tally.received;
+}
+
+Json describe(TestPort& port) {
+    const DeviceInfo& info = port.device()->info();
+    const auto state = port.port().state();
+    Json object;
+    object["name"] = info.name;
+    object["port"] = port.port().number();
+    object["product"] = info.product;
+    object["guid"] = fmt::format("{:#018x}", raw(state->guid()));
+    object["state"] = to_string(state->attr.state);
+    object["lid"] = state->attr.lid;
+    object["doorbell"] = info.doorbell;
+    object["blueflame"] = info.blueflame;
+    for (const auto& [name, value] : port.extended_counters())
+        object["xstats"][name] = value;
+    return object;
+}
+
+}  // namespace
+
+std::string to_json(const Result& result, const Settings& settings, const Testbed& testbed) {
+    Json object;
+    object["mode"] = name_of(settings.mode);
+    add_tally(object, result.totals.sum());
+    object["seconds"] = result.elapsed_s();
+    object["rate_per_s"] = result.rate_per_s();
+    for (std::size_t i = 0; i < incident_names.size(); ++i)
+        object[std::string(incident_names[i])] = result.totals.incidents[i];
+    object["hugepages"] = testbed.adapters().eal().hugepages();
+    Json& rows = object["pkeys"] = Json::array();
+    for (const auto& [pkey, tally] : result.totals.rows) {
+        Json& row = rows.emplace_back();
+        row["pkey"] = fmt::format("{:#06x}", pkey.value());
+        add_tally(row, tally);
+    }
+    for (const auto& port : testbed.ports())
+        object["ports"].push_back(describe(*port));
+    return dump(object);
+}
+
+std::string to_json(const SelfTestReport& report) {
+    Json object;
+    object["passed"] = report.passed();
+    for (const SelfTestReport::Step& step : report.steps) {
+        Json& entry = object["steps"].emplace_back();
+        entry["name"] = step.name;
+        entry["passed"] = step.passed;
+        entry["detail"] = step.detail;
+    }
+    object["facts"] = report.facts;
+    object["commands"] = report.commands;
+    return dump(object);
+}
+
+}  // namespace ibdk::testpmd

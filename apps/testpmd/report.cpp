@@ -1,0 +1,197 @@
+#include "apps/testpmd/report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+namespace ibdk::testpmd {
+namespace {
+
+template <class... Args>
+void line(std::string& text, fmt::format_string<Args...> format, Args&&... arguments) {
+    text += fmt::format(format, std::forward<Args>(arguments)...);
+    text += '\n';
+}
+
+std::string heading(std::string_view title, const TestPort& port) {
+    return fmt::format("{:#^72}\n", fmt::format(" {} for port {} ", title, port.id()));
+}
+
+std::string_view membership(Pkey pkey) {
+    return pkey.full_member() ? "full" : "limited";
+}
+
+std::string_view physical_state(std::uint8_t state) {
+    constexpr std::array<std::string_view, 8> names{"Unknown",       "Sleep",    "Polling",
+                                                    "Disabled",      "Training", "LinkUp",
+                                                    "ErrorRecovery", "PhyTest"};
+    return names[state < names.size() ? state : 0];
+}
+
+}  // namespace
+
+std::string link_rate(const ibv_port_attr& attr) {
+    struct Speed {
+        std::string_view name;
+        double gbps;
+    };
+    // Both fields are single bits, in these orders.
+    constexpr std::array<unsigned, 5> widths{1, 4, 8, 12, 2};
+    constexpr std::array<Speed, 8> speeds{{{"SDR", 2.5},
+                                           {"DDR", 5},
+                                           {"QDR", 10},
+                                           {"FDR10", 10},
+                                           {"FDR", 14},
+                                           {"EDR", 25},
+                                           {"HDR", 50},
+                                           {"NDR", 100}}};
+    const std::size_t width = std::countr_zero(attr.active_width);
+    const std::size_t speed = std::countr_zero(attr.active_speed);
+    if (attr.state == IBV_PORT_DOWN || width >= widths.size() || speed >= speeds.size())
+        return "none";
+    return fmt::format("{}x {} ({:g} Gb/s)", widths[width], speeds[speed].name,
+                       widths[width] * speeds[speed].gbps);
+}
+
+std::string port_summary(const TestPort& port) {
+    const auto state = port.port().state();
+    const std::size_t partitions = own_keys(state->pkeys, {}).size();
+    return fmt::format("LID {}, {} partition{}, {} {} port {}", state->attr.lid, partitions,
+                       partitions == 1 ? "" : "s", port.device()->info().product,
+                       port.device()->info().name, port.port().number());
+}
+
+std::string port_info(const TestPort& port) {
+    const DeviceInfo& info = port.device()->info();
+    const auto state = port.port().refresh();
+    const ibv_port_attr& attr = state->attr;
+    std::string text = heading("Infos", port);
+    line(text, "Device name: {}, port {} of {}", info.name, port.port().number(), info.port_count);
+    line(text, "Driver name: {}", info.driver);
+    line(text, "Product: {} [{:04x}:{:04x}] rev {}", info.product, info.vendor_id, info.device_id,
+         info.revision);
+    line(text, "Board: {}", info.board_id);
+    line(text, "Firmware-version: {}", info.firmware);
+    line(text, "NUMA node: {}", info.numa_node < 0 ? "none" : std::to_string(info.numa_node));
+    line(text, "Node GUID: {:#018x}", raw(info.node_guid));
+    line(text, "Port GUID: {:#018x}", raw(state->guid()));
+    line(text, "State: {}", to_string(attr.state));
+    line(text, "Physical state: {}", physical_state(attr.phys_state));
+    line(text, "Rate: {}", link_rate(attr));
+    line(text, "MTU: {}", 128U << attr.active_mtu);
+    line(text, "LID: {}, LMC {}", attr.lid, attr.lmc);
+    line(text, "SM LID: {}, SL {}", attr.sm_lid, attr.sm_sl);
+    line(text, "Partitions: {}, in a table of {}", own_keys(state->pkeys, {}).size(),
+         state->pkeys.entries().size());
+    line(text, "Doorbell: {}", info.doorbell);
+    line(text, "QP 0: {}", info.capabilities.smi ? "the host's" : "the firmware's");
+    line(text, "GSI: {}",
+         info.capabilities.gsi_pkey_per_request ? "one QP for all P_Keys"
+         : info.capabilities.source_qpn_1       ? "a QP for each P_Key, all sending as QP 1"
+                                                : "the firmware lets no other QP send as QP 1");
+    return text;
+}
+
+std::string port_pkeys(const TestPort& port) {
+    const auto state = port.port().state();
+    std::string text = heading("P_Key table", port);
+    line(text, "  Index  P_Key   Member");
+    for (std::size_t index = 0; index < state->pkeys.entries().size(); ++index)
+        if (const Pkey pkey = state->pkeys.at(index); pkey.valid())
+            line(text, "  {:5}  {:#06x}  {}", index, pkey.value(), membership(pkey));
+    return text;
+}
+
+std::string port_stats(const TestPort& port, const Totals& totals, const Result& recent) {
+    const Tally sum = totals.sum();
+    std::string text = heading("Statistics", port);
+    line(text, "  Sent: {:<14} Completed: {:<14} Errors: {}", sum.sent, sum.completed, sum.errors);
+    line(text, "  Received: {}", sum.received);
+    line(text, "  Since last show: {:.0f} completed/s, {:.0f} received/s", recent.rate_per_s(),
+         static_cast<double>(recent.totals.sum().received) / std::max(recent.elapsed_s(), 1e-9));
+    return text;
+}
+
+std::string port_xstats(TestPort& port) {
+    std::string text = heading("Extended statistics", port);
+    for (const auto& [name, value] : port.extended_counters())
+        line(text, "{}: {}", name, value);
+    return text;
+}
+
+std::string port_qps(TestPort& port, std::span<const UdEngine::Endpoint> ud_qps) {
+    constexpr std::string_view row = "  {:<4} {:>8} {:>8}  {:<6} {:<7} {:>12} {:>12}{}";
+    const auto number = [](Qpn qpn) { return fmt::format("{:#x}", raw(qpn)); };
+    const auto key = [](Pkey pkey) {
+        return pkey.valid() ? fmt::format("{:#06x}", pkey.value()) : "-";
+    };
+    std::string text = heading("Queue pairs", port);
+    line(text, row, "Type", "QPN", "Sends as", "State", "P_Key", "Sent", "Received", "");
+    for (const mad::QpInfo& qp : port.management_qps())
+        line(text, row, to_string(qp.type), number(qp.qpn), number(qp.source_qpn),
+             to_string(qp.state), key(qp.pkey), qp.sent, qp.received,
+             qp.draining ? "  draining" : "");
+    for (const UdEngine::Endpoint& qp : ud_qps)
+        line(text, row, to_string(QpType::ud), number(qp.qpn), number(qp.qpn), "-", key(qp.pkey),
+             "-", "-", "");
+    return text;
+}
+
+std::string forwarding_config(const Settings& settings, const Testbed& testbed) {
+    std::string text = fmt::format("{} forwarding - ports={} - cores={} - burst={} - window={}",
+                                   name_of(settings.mode), testbed.ports().size(),
+                                   testbed.lcore_count(), settings.burst, settings.window);
+    if (uses_ud(settings.mode))
+        text += fmt::format(" - size={}", settings.size);
+    if (settings.peer_lid != 0)
+        text += fmt::format(" - peer={}", settings.peer_lid);
+    if (settings.count != 0)
+        text += fmt::format(" - count={}", settings.count);
+    if (settings.duration_s != 0)
+        text += fmt::format(" - duration={}", settings.duration_s);
+    return text + '\n';
+}
+
+std::string forwarding_stats(const Result& result) {
+    std::string text = fmt::format("{:-^72}\n", " Forward statistics ");
+    const auto row = [&](std::string_view key, std::string_view member, auto... figures) {
+        line(text, "  {:<7} {:<8} {:>12} {:>12} {:>12} {:>12}", key, member, figures...);
+    };
+    const auto tally_row = [&](std::string_view key, std::string_view member, const Tally& tally) {
+        row(key, member, tally.sent, tally.completed, tally.errors, tally.received);
+    };
+    row("P_Key", "Member", "Sent", "Completed", "Errors", "Received");
+    for (const auto& [pkey, tally] : result.totals.rows)
+        tally_row(fmt::format("{:#06x}", pkey.value()), membership(pkey), tally);
+    const Tally sum = result.totals.sum();
+    tally_row("Total", "", sum);
+    line(text, "  {} completed in {:.3f} s: {:.0f} per second", sum.completed, result.elapsed_s(),
+         result.rate_per_s());
+    return text;
+}
+
+std::string failure_summary(const Totals& totals) {
+    std::string causes;
+    for (std::size_t i = 0; i <= raw(Incident::bad_arrival); ++i)
+        if (totals.incidents[i] != 0)
+            causes += fmt::format("{}{} {}", causes.empty() ? "" : ", ", incident_names[i],
+                                  totals.incidents[i]);
+    if (causes.empty())
+        return "";
+
+    const Tally sum = totals.sum();
+    std::string text =
+        fmt::format("{} of {} transactions failed ({})", sum.errors, sum.sent, causes);
+    const auto silent = std::ranges::find_if(totals.rows, [](const Totals::Row& row) {
+        return row.tally.errors != 0 && row.tally.completed == 0;
+    });
+    if (silent != totals.rows.end() && totals[Incident::timed_out] != 0)
+        text += fmt::format("; nothing came back on {:#06x}, {}", silent->pkey.value(),
+                            silent->pkey.full_member()
+                                ? "so check that the peer is answering and is in that partition"
+                                : "where a limited member can talk only to a full one");
+    return text;
+}
+
+}  // namespace ibdk::testpmd

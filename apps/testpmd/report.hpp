@@ -1,0 +1,27 @@
+// What ibdk-testpmd prints.
+#pragma once
+
+#include "apps/testpmd/forwarding.hpp"
+
+#include <string>
+
+namespace ibdk::testpmd {
+
+/// Such as "LID 1, 8 partitions".
+std::string port_summary(const TestPort& port);
+std::string port_info(const TestPort& port);
+std::string port_pkeys(const TestPort& port);
+/// `recent` is what was added since the last such report, which gives the rates.
+std::string port_stats(const TestPort& port, const Totals& totals, const Result& recent);
+std::string port_xstats(TestPort& port);
+std::string port_qps(TestPort& port, std::span<const UdEngine::Endpoint> ud_qps);
+std::string forwarding_config(const Settings& settings, const Testbed& testbed);
+/// The table with a row for each P_Key.
+std::string forwarding_stats(const Result& result);
+/// One line on what went wrong, or an empty string.
+std::string failure_summary(const Totals& totals);
+
+/// Such as "4x EDR (100 Gb/s)".
+std::string link_rate(const ibv_port_attr& attr);
+
+}  // namespace ibdk::testpmd

@@ -1,0 +1,123 @@
+#include "apps/testpmd/requester.hpp"
+
+#include "apps/testpmd/pattern.hpp"
+
+#include <algorithm>
+
+namespace ibdk::testpmd {
+namespace {
+
+using wire::MadHeader;
+
+/// All that is needed to check a reply, and the seed of the request's payload.
+std::uint64_t make_cookie(std::uint64_t sequence, Pkey pkey) noexcept {
+    return sequence << 16 | pkey.value();
+}
+
+Pkey pkey_of(std::uint64_t cookie) noexcept {
+    return Pkey(static_cast<std::uint16_t>(cookie));
+}
+
+}  // namespace
+
+Requester::Requester(mad::Service& service, const Settings& settings, const Assignment& assignment,
+                     Statistics& statistics)
+    : port_(service.port()),
+      settings_(settings),
+      protocol_(settings.mode == Mode::ibping ? ibping_protocol : test_protocol),
+      peer_(assignment.peer),
+      statistics_(statistics),
+      next_(assignment.first),
+      left_(assignment.count),
+      requests_(settings.burst),
+      sends_(settings.burst),
+      agent_(service, {}, [this](mad::Agent& /*agent*/, std::span<mad::Message> messages) {
+          for (const mad::Message& message : messages)
+              finish(message);
+          return messages.size();
+      }) {
+    for (VendorMad& request : requests_) {
+        request[VendorMad::header]
+            .set(MadHeader::base_version, UMAD_BASE_VERSION)
+            .set(MadHeader::mgmt_class, protocol_.mgmt_class)
+            .set(MadHeader::class_version, 1)
+            .set(MadHeader::method, UMAD_METHOD_GET)
+            .set(MadHeader::attr_id, protocol_.attr_id);
+        request.set(VendorMad::oui, protocol_.oui);
+    }
+    read_partitions();
+}
+
+void Requester::read_partitions() {
+    epoch_ = port_.epoch();
+    std::vector<Pkey> keys = own_keys(port_.state()->pkeys, settings_.partitions);
+    // The stock server answers on its first entry, wherever the request arrived.
+    if (protocol_ == ibping_protocol && settings_.partitions.empty() && !keys.empty())
+        keys.resize(1);
+    partitions_.clear();
+    for (const Pkey pkey : keys) {
+        partitions_.push_back({.ah = {.dlid = peer_, .sl = settings_.sl}, .pkey = pkey});
+        statistics_[pkey];  // gives it its row, in the table's order
+    }
+}
+
+std::size_t Requester::poll() {
+    if (port_.epoch() != epoch_)
+        read_partitions();
+    const std::size_t count =
+        std::min<std::uint64_t>({settings_.burst, settings_.window - outstanding_, left_});
+    if (count == 0 || partitions_.empty())
+        return 0;
+
+    std::size_t turn = next_ % partitions_.size();
+    for (std::size_t i = 0; i < count; ++i) {
+        const mad::Address& to = partitions_[turn];
+        turn = turn + 1 == partitions_.size() ? 0 : turn + 1;
+        const std::uint64_t cookie = make_cookie(next_ + i, to.pkey);
+        VendorMad& request = requests_[i];
+        request[VendorMad::header].set(MadHeader::tid, next_ + i);
+        if (protocol_ == test_protocol) {
+            request[VendorMad::header].set(MadHeader::attr_mod, to.pkey.partition());
+            Pattern(cookie).fill(request[VendorMad::data]);
+        }
+        sends_[i] = {request.bytes(), &to, cookie, settings_.timeout_ms, settings_.retries};
+    }
+
+    const std::size_t taken = agent_.send(std::span(sends_).first(count));
+    for (std::size_t i = 0; i < taken; ++i)
+        ++statistics_[pkey_of(sends_[i].cookie)].sent;
+    next_ += taken;
+    left_ -= taken;
+    outstanding_ += taken;
+    return taken;
+}
+
+void Requester::finish(const mad::Message& message) {
+    --outstanding_;
+    const Pkey pkey = pkey_of(message.cookie);
+    if (message.outcome == mad::Outcome::timed_out)
+        return statistics_.fail(pkey, Incident::timed_out);
+    if (message.outcome == mad::Outcome::no_pkey)
+        return statistics_.fail(pkey, Incident::no_pkey);
+    if (message.outcome != mad::Outcome::answered)
+        return statistics_.fail(pkey, Incident::send_failed);
+
+    if (message.peer.qpn != gsi_qpn)
+        statistics_.note(Incident::foreign_source_qpn);
+    if (message.header().status != 0)
+        statistics_.fail(pkey, Incident::bad_status);
+    else if (!is_right(message, pkey))
+        statistics_.fail(pkey, Incident::bad_reply);
+    else
+        ++statistics_[pkey].completed;
+}
+
+bool Requester::is_right(const mad::Message& reply, Pkey pkey) const noexcept {
+    const auto data = VendorMad::at(reply.mad.data())[VendorMad::data];
+    if (protocol_ == ibping_protocol)
+        return data.front() != std::byte{0};
+    return reply.peer.pkey.partition() == pkey.partition() && reply.peer.ah.dlid == peer_ &&
+           Pattern(reply.cookie).complement().matches(data);
+}
+
+}  // namespace ibdk::testpmd

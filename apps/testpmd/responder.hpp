@@ -1,0 +1,25 @@
+#pragma once
+
+#include <ibdk/mad.hpp>
+
+#include "apps/testpmd/statistics.hpp"
+#include "apps/testpmd/vendor_mad.hpp"
+
+namespace ibdk::testpmd {
+
+/// Answers one protocol's requests, on whichever partition they arrive.
+class Responder {
+public:
+    Responder(mad::Service& service, const Protocol& protocol, Statistics& statistics);
+
+private:
+    std::size_t handle(std::span<mad::Message> messages);
+    void make_reply(const mad::Message& request);
+
+    Protocol protocol_;
+    Statistics& statistics_;
+    std::array<char, 216> host_name_{};
+    mad::Agent agent_;
+};
+
+}  // namespace ibdk::testpmd

@@ -1,0 +1,176 @@
+#include "apps/testpmd/self_test.hpp"
+
+#include "apps/testpmd/report.hpp"
+#include "lib/base/fail.hpp"
+#include "lib/mad/configurator_smp.hpp"
+#include "lib/wire/sm_attributes.hpp"
+
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <sstream>
+
+namespace ibdk::testpmd {
+namespace {
+
+class SelfTest {
+public:
+    SelfTest(app::AdapterOptions options, double wait_s)
+        : options_(std::move(options)), wait_s_(wait_s) {
+        // The subnet is a step of its own.
+        options_.configure_subnet = false;
+        may_configure_ = !std::exchange(options_.leave_subnet, true);
+        options_.trace = [this, also = options_.trace](std::string_view line) {
+            report_.commands.emplace_back(line);
+            if (also)
+                also(line);
+        };
+    }
+
+    SelfTestReport run() && {
+        utsname system{};
+        uname(&system);
+        report_.facts.push_back(fmt::format("ibdk " IBDK_VERSION " on {} {} {}", system.sysname,
+                                            system.release, system.machine));
+        if (step("bring-up", [this] { return bring_up(); })) {
+            exercise();
+            step("teardown", [this] { return tear_down(); });
+        }
+        testbed_.reset();
+        adapters_.reset();
+        return std::move(report_);
+    }
+
+private:
+    /// `body` returns what it saw, or throws.
+    bool step(const std::string& name, const std::function<std::string()>& body) {
+        try {
+            report_.steps.push_back({name, true, body()});
+        } catch (const Error& error) {
+            report_.steps.push_back({name, false, error.what()});
+        }
+        return report_.steps.back().passed;
+    }
+
+    std::string bring_up() {
+        adapters_.emplace(options_);
+        report_.facts.push_back(adapters_->simulation() != nullptr ? "Adapters: simulated"
+                                                                   : "Adapters: through VFIO");
+        report_.facts.push_back("Memory: " + adapters_->eal().memory_report());
+        return fmt::format("{} firmware commands", report_.commands.size());
+    }
+
+    void exercise() {
+        if (may_configure_)
+            step("subnet", [this] {
+                return app::configure_subnet(*adapters_, options_.pkeys) ? "configured from here"
+                                                                         : "left to its manager";
+            });
+        std::vector<TestPort*> active;
+        step("ports", [&] {
+            testbed_.emplace(*adapters_, 1);
+            active = testbed_->wait_for_ports(seconds(wait_s_));
+            if (active.empty())
+                fail(std::errc::interrupted, "interrupted");
+            return fmt::format("{} of {} Active", active.size(), testbed_->ports().size());
+        });
+        for (TestPort* port : active) {
+            const std::string name = fmt::format("port {} ", port->id());
+            if (port->device()->info().capabilities.smi)
+                step(name + "SMP to the neighbour", [&] { return ask_neighbour(*port); });
+            step(name + "GSI loopback", [&] { return loop_back(*port, {.mode = Mode::gsi}); });
+            // Single requests take BlueFlame, where it is in use.
+            step(name + "UD loopback, singly",
+                 [&] { return loop_back(*port, {.mode = Mode::echo, .burst = 1, .window = 1}); });
+            step(name + "UD loopback, full MTU", [&] {
+                const std::uint32_t mtu = 128U << port->port().state()->attr.active_mtu;
+                return loop_back(*port, {.mode = Mode::echo, .size = mtu});
+            });
+        }
+        if (testbed_)
+            step("queries", [this] { return describe_ports(); });
+    }
+
+    std::string ask_neighbour(TestPort& port) {
+        mad::SmpClient smps(port.service(), [this] { testbed_->main_loop().run_once(); });
+        const auto node = smps.get<wire::NodeInfo>({port.port().number()}, UMAD_SM_ATTR_NODE_INFO);
+        return fmt::format("node {:#018x}, port {}", raw(node.get(wire::NodeInfo::node_guid)),
+                           node.get(wire::NodeInfo::local_port_num));
+    }
+
+    std::string loop_back(TestPort& port, Settings settings) {
+        settings.count = 1000;
+        settings.tx_first = true;
+        // A limited member may not talk even to itself.
+        settings.partitions = own_keys(port.port().state()->pkeys, {});
+        std::erase_if(settings.partitions, [](Pkey pkey) { return !pkey.full_member(); });
+        if (settings.partitions.empty())
+            fail(std::errc::permission_denied, "the port is a full member of no partition");
+
+        const Totals before = port.totals();
+        Forwarding run(*testbed_, {&port}, settings);
+        testbed_->run_until([&] {
+            return run.finished() || app::stop_requested() ||
+                   port.totals().since(before).sum().errors != 0;
+        });
+        const Result result = run.stop();
+        if (const std::string failure = failure_summary(result.totals); !failure.empty())
+            fail(std::errc::io_error, "{}", failure);
+        if (result.totals.sum().completed != settings.count)
+            fail(std::errc::interrupted, "interrupted");
+        return fmt::format("{} payloads checked on {} partition(s), {:.0f} per second",
+                           settings.count, result.totals.rows.size(), result.rate_per_s());
+    }
+
+    std::string describe_ports() {
+        for (const auto& port : testbed_->ports()) {
+            std::istringstream text(port_info(*port) + port_pkeys(*port) + port_qps(*port, {}) +
+                                    port_xstats(*port));
+            for (std::string line; std::getline(text, line);)
+                report_.facts.push_back(line);
+        }
+        return "attributes, P_Keys, QPs and counters read";
+    }
+
+    std::string tear_down() {
+        const std::size_t before = report_.commands.size();
+        testbed_.reset();
+        adapters_->close();
+        return fmt::format("{} firmware commands", report_.commands.size() - before);
+    }
+
+    app::AdapterOptions options_;
+    double wait_s_;
+    bool may_configure_ = true;
+    SelfTestReport report_;
+    std::optional<app::Adapters> adapters_;
+    std::optional<Testbed> testbed_;
+};
+
+}  // namespace
+
+bool SelfTestReport::passed() const noexcept {
+    return std::ranges::all_of(steps, &Step::passed);
+}
+
+std::string SelfTestReport::text() const {
+    constexpr std::size_t commands_shown = 60;
+    std::string text;
+    for (const std::string& fact : facts)
+        text += fact + '\n';
+    if (!passed() && !commands.empty()) {
+        text += "\nThe last firmware commands (--json has all):\n";
+        for (const auto& line : std::span(commands).last(std::min(commands.size(), commands_shown)))
+            text += "  " + line + '\n';
+    }
+    text += '\n';
+    for (const Step& step : steps)
+        text += fmt::format("{}  {}: {}\n", step.passed ? "PASS" : "FAIL", step.name, step.detail);
+    return text + (passed() ? "Self-test passed\n" : "Self-test FAILED\n");
+}
+
+SelfTestReport self_test(app::AdapterOptions options, double wait_s) {
+    return SelfTest(std::move(options), wait_s).run();
+}
+
+}  // namespace ibdk::testpmd

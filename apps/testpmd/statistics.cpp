@@ -1,0 +1,59 @@
+#include "apps/testpmd/statistics.hpp"
+
+#include <algorithm>
+
+namespace ibdk::testpmd {
+namespace {
+
+constexpr std::array fields{&Tally::sent, &Tally::completed, &Tally::errors, &Tally::received};
+
+template <class Rows>
+auto find_row(Rows& rows, Pkey pkey) {
+    return std::ranges::find(rows, pkey.partition(),
+                             [](const Totals::Row& row) { return row.pkey.partition(); });
+}
+
+}  // namespace
+
+Tally Totals::sum() const noexcept {
+    Tally sum;
+    for (const Row& row : rows)
+        for (const auto field : fields)
+            sum.*field += row.tally.*field;
+    return sum;
+}
+
+bool Totals::corrupt() const noexcept {
+    return (*this)[Incident::bad_reply] + (*this)[Incident::bad_arrival] != 0;
+}
+
+Totals& Totals::operator+=(const Totals& other) {
+    for (const Row& added : other.rows) {
+        auto row = find_row(rows, added.pkey);
+        if (row == rows.end())
+            row = rows.insert(row, {added.pkey});
+        if (added.pkey.full_member())
+            row->pkey = added.pkey;
+        for (const auto field : fields)
+            row->tally.*field += added.tally.*field;
+    }
+    for (std::size_t i = 0; i < incidents.size(); ++i)
+        incidents[i] += other.incidents[i];
+    return *this;
+}
+
+Totals Totals::since(const Totals& earlier) const {
+    Totals added;
+    for (Row row : rows) {
+        if (const auto old = find_row(earlier.rows, row.pkey); old != earlier.rows.end())
+            for (const auto field : fields)
+                row.tally.*field -= old->tally.*field;
+        if (std::ranges::any_of(fields, [&](auto field) { return row.tally.*field != 0; }))
+            added.rows.push_back(row);
+    }
+    for (std::size_t i = 0; i < incidents.size(); ++i)
+        added.incidents[i] = incidents[i] - earlier.incidents[i];
+    return added;
+}
+
+}  // namespace ibdk::testpmd

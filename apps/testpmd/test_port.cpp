@@ -1,0 +1,92 @@
+#include "apps/testpmd/test_port.hpp"
+
+#include <fmt/core.h>
+
+namespace ibdk::testpmd {
+
+TestPort::TestPort(unsigned id, std::shared_ptr<Device> device, Port& port, PollLoop& loop)
+    : id_(id),
+      device_(std::move(device)),
+      port_(port),
+      loop_(loop),
+      service_(device_, port.number()),
+      test_responder_(service_, test_protocol, statistics_),
+      ibping_responder_(service_, ibping_protocol, statistics_) {
+    tasks_.push_back(loop.poll([this] { return poll(); }));
+    tasks_.push_back(
+        loop.publish(fmt::format("port{}", id), [this] { return extended_counters(); }));
+    tasks_.push_back(
+        loop.publish(fmt::format("port{}_pkeys", id), [this] { return completed_by_pkey(); }));
+}
+
+std::size_t TestPort::poll() {
+    std::size_t work = service_.poll();
+    // After the replies, which open the window, and flushed at once.
+    if (const std::size_t more = engine_ ? engine_->poll() : 0; more != 0) {
+        service_.flush();
+        work += more;
+    }
+    update_status();
+    return work;
+}
+
+void TestPort::set_engine(std::unique_ptr<Engine> engine) {
+    engine_ = std::move(engine);
+    update_status();
+}
+
+void TestPort::update_status() noexcept {
+    received_.store(statistics_.received(), std::memory_order_relaxed);
+    const bool busy = engine_ && engine_->busy();
+    if (busy == busy_.load(std::memory_order_relaxed))
+        return;
+    if (!busy)
+        idle_since_.store(loop_.clock().now());
+    // Release: whoever sees the port idle also sees since when.
+    busy_.store(busy, std::memory_order_release);
+}
+
+Totals TestPort::totals() {
+    Totals totals;
+    loop_.call([&] { totals = statistics_.totals(); });
+    return totals;
+}
+
+Counters TestPort::extended_counters() {
+    Counters counters;
+    loop_.call([&] {
+        const Totals& totals = statistics_.totals();
+        const Tally sum = totals.sum();
+        counters = {{"sent", sum.sent},
+                    {"completed", sum.completed},
+                    {"errors", sum.errors},
+                    {"received", sum.received}};
+        for (std::size_t i = 0; i < incident_names.size(); ++i)
+            counters.emplace_back(incident_names[i], totals.incidents[i]);
+        for (const auto& [name, value] : service_.counters().named())
+            counters.emplace_back(fmt::format("mad_{}", name), value);
+        counters.emplace_back("mad_outstanding", service_.outstanding());
+        counters.emplace_back("mad_posted_receives", service_.posted_receives());
+    });
+    const auto state = port_.refresh();
+    counters.emplace_back("port_pkey_violations", state->attr.bad_pkey_cntr);
+    counters.emplace_back("port_qkey_violations", state->attr.qkey_viol_cntr);
+    for (const auto& [name, value] : device_->counters())
+        counters.emplace_back("device_" + name, value);
+    return counters;
+}
+
+Counters TestPort::completed_by_pkey() const {
+    Counters counters;
+    for (const Totals::Row& row : statistics_.totals().rows)
+        counters.emplace_back(fmt::format("{:#06x}", row.pkey.value()), row.tally.completed);
+    return counters;
+}
+
+std::vector<mad::QpInfo> TestPort::management_qps() {
+    std::vector<mad::QpInfo> qps;
+    loop_.call([&] { qps = service_.qps(); });
+    return qps;
+}
+
+}  // namespace ibdk::testpmd

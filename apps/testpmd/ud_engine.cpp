@@ -1,0 +1,258 @@
+#include "apps/testpmd/ud_engine.hpp"
+
+#include "apps/testpmd/pattern.hpp"
+#include "lib/base/fail.hpp"
+#include "lib/wire/layout.hpp"
+
+#include <algorithm>
+
+namespace ibdk::testpmd {
+namespace {
+
+/// How our datagrams begin. A Pattern, seeded with the sequence number, fills the rest.
+struct Probe : wire::BigEndianLayout<Probe, Settings::min_size> {
+    /// Wireshark guesses at what a datagram carries, and takes this for no other protocol.
+    static constexpr std::uint32_t our_magic = 0x6962'646b;  // "ibdk"
+
+    static constexpr Field<0x00, 31, 0> magic{};
+    static constexpr Flag<0x04, 31> echoed{};
+    static constexpr Field<0x04, 30, 16, std::uint16_t> partition{};
+    static constexpr Field<0x04, 15, 0, std::uint16_t> length{};
+    static constexpr Field64<0x08> sequence{};
+};
+
+constexpr std::size_t slot_size = 64 + Settings::max_size;
+static_assert(slot_size >= grh_size + Settings::max_size);
+
+}  // namespace
+
+UdEngine::UdEngine(const std::shared_ptr<Device>& device, Port& port, const Settings& settings,
+                   Statistics& statistics)
+    : settings_(settings),
+      statistics_(statistics),
+      clock_(device->clock()),
+      receive_slots_(std::max(4 * settings.window, 512U)),
+      memory_((receive_slots_ + settings.window) * slot_size, device->info().numa_node),
+      pd_(device->create_pd()),
+      region_(pd_->register_memory(memory_.bytes(), IBV_ACCESS_LOCAL_WRITE)),
+      cq_(device->create_cq(receive_slots_ + settings.window)),
+      srq_(device->create_srq({.pd = pd_, .max_wr = receive_slots_})),
+      // A round may bring a burst each of send completions, echoes and the peer's datagrams.
+      completions_(4 * settings.burst),
+      echo_paths_(completions_.size()) {
+    const auto state = port.state();
+    const std::uint32_t mtu = 128U << state->attr.active_mtu;
+    if (settings.size > mtu)
+        reject("a datagram of {} bytes does not fit the port's MTU of {}", settings.size, mtu);
+
+    const QpConfig config{.type = QpType::ud,
+                          .pd = pd_,
+                          .send_cq = cq_,
+                          .recv_cq = cq_,
+                          .srq = srq_,
+                          .cap = {.max_send_wr = receive_slots_ / 2, .max_send_sge = 1},
+                          .signal_all = true};
+    for (const Pkey pkey : own_keys(state->pkeys, settings.partitions))
+        if (const auto index = state->pkeys.find(pkey))
+            add_lane(*device, config, port.number(), pkey, *index);
+
+    datagrams_.reserve(completions_.size());
+    for (std::uint32_t number = 0; number < receive_slots_ + settings.window; ++number)
+        recycle(number);
+    refill();
+}
+
+void UdEngine::add_lane(Device& device, const QpConfig& config, std::uint8_t port, Pkey pkey,
+                        std::uint16_t pkey_index) {
+    const std::shared_ptr<QueuePair> qp = device.create_qp(config);
+    qp->modify({.qp_state = IBV_QPS_INIT, .qkey = qkey, .pkey_index = pkey_index, .port_num = port},
+               IBV_QP_STATE | IBV_QP_QKEY | IBV_QP_PKEY_INDEX | IBV_QP_PORT);
+    qp->modify({.qp_state = IBV_QPS_RTR}, IBV_QP_STATE);
+    qp->modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE | IBV_QP_SQ_PSN);
+    lane_of_.emplace(qp->number(), lanes_.size());
+    lanes_.push_back({pkey, qp});
+    statistics_[pkey];  // gives it its row, in the table's order
+}
+
+std::vector<UdEngine::Endpoint> UdEngine::endpoints() const {
+    std::vector<Endpoint> endpoints;
+    endpoints.reserve(lanes_.size());
+    for (const Lane& lane : lanes_)
+        endpoints.push_back({lane.pkey, lane.qp->number()});
+    return endpoints;
+}
+
+void UdEngine::originate(const Assignment& assignment, std::span<const Endpoint> peers) {
+    for (Lane& lane : lanes_) {
+        const auto peer = std::ranges::find(
+            peers, lane.pkey.partition(), [](const Endpoint& end) { return end.pkey.partition(); });
+        if (peer != peers.end()) {
+            lane.peer = peer->qpn;
+            sending_.push_back(&lane);
+        }
+    }
+    if (sending_.empty())
+        reject("a port shares no partition with its peer at LID {}", raw(assignment.peer));
+    peer_ = {.dlid = assignment.peer, .sl = settings_.sl};
+    next_ = assignment.first;
+    left_ = assignment.count;
+    turn_ = next_ / settings_.burst % sending_.size();
+}
+
+std::span<std::byte> UdEngine::slot(std::uint64_t number) const noexcept {
+    return memory_.bytes().subspan(number * slot_size, slot_size);
+}
+
+std::size_t UdEngine::poll() {
+    const std::size_t count = cq_->poll_burst(completions_);
+    const std::uint32_t awaited = outstanding_;
+    for (const WorkCompletion& completion : std::span(completions_).first(count)) {
+        Lane& lane = lanes_[lane_of_.at(completion.qpn)];
+        if (completion.is_receive())
+            arrived(lane, completion);
+        else
+            sent(lane, completion);
+    }
+    flush_echoes();
+    refill();
+    if (settings_.mode == Mode::echo)
+        give_up_on_echoes(outstanding_ != awaited);
+    return count + transmit();
+}
+
+std::size_t UdEngine::transmit() {
+    const std::size_t count = std::min<std::uint64_t>(
+        {settings_.burst, settings_.window - outstanding_, free_slots_.size(), left_});
+    if (count == 0)
+        return 0;
+    Lane& lane = *sending_[turn_];
+    turn_ = (turn_ + 1) % sending_.size();
+    for (std::size_t i = 0; i < count; ++i) {
+        const std::uint64_t number = free_slots_[free_slots_.size() - 1 - i];
+        const std::span<std::byte> payload = slot(number).first(settings_.size);
+        Probe::at(payload.data())
+            .set(Probe::magic, Probe::our_magic)
+            .set(Probe::partition, lane.pkey.partition())
+            .set(Probe::length, settings_.size)
+            .set(Probe::sequence, next_ + i);
+        Pattern(next_ + i).fill(payload.subspan(Probe::size));
+        datagrams_.push_back({region_->sge(payload), number, {&peer_, lane.peer, qkey}});
+    }
+    const std::size_t posted = lane.qp->post_send(datagrams_);
+    datagrams_.clear();
+    if (posted < count && lane.qp->refusal() != Refusal::queue_full)
+        fail(std::errc::io_error, "UD QP {:#x} takes no more sends: {}", raw(lane.qp->number()),
+             to_string(lane.qp->refusal()));
+
+    free_slots_.resize(free_slots_.size() - posted);
+    statistics_[lane.pkey].sent += posted;
+    lane.outstanding += posted;
+    outstanding_ += posted;
+    next_ += posted;
+    left_ -= posted;
+    return posted;
+}
+
+void UdEngine::sent(Lane& lane, const WorkCompletion& completion) {
+    const bool failed = completion.status != IBV_WC_SUCCESS;
+    if (completion.wr_id < receive_slots_) {
+        if (failed)
+            statistics_.note(Incident::reply_not_sent);
+    } else if (settings_.mode != Mode::echo) {
+        end(lane, failed ? std::optional(Incident::send_failed) : std::nullopt);
+    }
+    recycle(completion.wr_id);
+}
+
+void UdEngine::arrived(Lane& lane, const WorkCompletion& completion) {
+    if (completion.status != IBV_WC_SUCCESS) {
+        statistics_.note(Incident::bad_arrival);
+        return recycle(completion.wr_id);
+    }
+    const auto payload = slot(completion.wr_id).first(completion.byte_len).subspan(grh_size);
+    Probe& probe = Probe::at(payload.data());
+    // Other programs' datagrams are counted and echoed as they are.
+    const bool ours = payload.size() >= Probe::size && probe.get(Probe::magic) == Probe::our_magic;
+    const bool intact =
+        !ours || (probe.get(Probe::length) == payload.size() &&
+                  probe.get(Probe::partition) == lane.pkey.partition() &&
+                  Pattern(probe.get(Probe::sequence)).matches(payload.subspan(Probe::size)));
+
+    if (ours && probe.get(Probe::echoed)) {
+        if (settings_.mode == Mode::echo && lane.outstanding != 0 &&
+            probe.get(Probe::sequence) >= oldest_awaited_)
+            end(lane, intact ? std::nullopt : std::optional(Incident::bad_reply));
+        return recycle(completion.wr_id);
+    }
+    statistics_.receive(lane.pkey);
+    if (!intact)
+        statistics_.note(Incident::bad_arrival);
+    if (settings_.mode != Mode::echo)
+        return recycle(completion.wr_id);
+    if (ours)
+        probe.set(Probe::echoed, true);
+    echo(lane, completion, payload);
+}
+
+void UdEngine::echo(Lane& lane, const WorkCompletion& completion, std::span<std::byte> payload) {
+    if (echo_lane_ != &lane)
+        flush_echoes();
+    echo_lane_ = &lane;
+    AddressHandle& path = echo_paths_[datagrams_.size()];
+    path = {
+        .dlid = completion.slid, .sl = completion.sl, .src_path_bits = completion.dlid_path_bits};
+    datagrams_.push_back(
+        {region_->sge(payload), completion.wr_id, {&path, completion.src_qpn, qkey}});
+}
+
+void UdEngine::flush_echoes() {
+    if (datagrams_.empty())
+        return;
+    const std::size_t posted = echo_lane_->qp->post_send(datagrams_);
+    for (const Datagram& refused : std::span(datagrams_).subspan(posted)) {
+        statistics_.note(Incident::reply_not_sent);
+        recycle(refused.wr_id);
+    }
+    datagrams_.clear();
+}
+
+void UdEngine::end(Lane& lane, std::optional<Incident> failure, std::uint32_t count) {
+    if (failure)
+        statistics_.fail(lane.pkey, *failure, count);
+    else
+        statistics_[lane.pkey].completed += count;
+    lane.outstanding -= count;
+    outstanding_ -= count;
+}
+
+void UdEngine::recycle(std::uint64_t number) {
+    if (number < receive_slots_)
+        to_refill_.push_back({region_->sge(slot(number)), number});
+    else
+        free_slots_.push_back(number);
+}
+
+void UdEngine::refill() {
+    if (!to_refill_.empty())
+        to_refill_.erase(to_refill_.begin(), to_refill_.begin() + srq_->post_receive(to_refill_));
+}
+
+void UdEngine::give_up_on_echoes(bool progressed) {
+    if (progressed || outstanding_ == 0) {
+        silent_since_.reset();
+        return;
+    }
+    // Nothing is sent again, but the wait is as long as a GSI transaction's.
+    const std::chrono::milliseconds patience{std::uint64_t{settings_.timeout_ms} *
+                                             (settings_.retries + 1)};
+    const Clock::Duration now = clock_.now();
+    silent_since_ = silent_since_.value_or(now);
+    if (now - *silent_since_ < patience)
+        return;
+    for (Lane& lane : lanes_)
+        end(lane, Incident::timed_out, lane.outstanding);
+    oldest_awaited_ = next_;
+    silent_since_.reset();
+}
+
+}  // namespace ibdk::testpmd

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <ibdk/buffer.hpp>
+#include <ibdk/device.hpp>
+
+#include "apps/testpmd/engine.hpp"
+#include "apps/testpmd/settings.hpp"
+#include "apps/testpmd/statistics.hpp"
+
+#include <unordered_map>
+
+namespace ibdk::testpmd {
+
+/// UD traffic, with a QP in each partition that the port is in when the run starts. It receives
+/// and checks whatever comes, and in Mode::echo sends it back.
+class UdEngine final : public Engine {
+public:
+    static constexpr std::uint32_t qkey = 0x1111'1111;
+
+    /// A QP, and the partition that it is in.
+    struct Endpoint {
+        Pkey pkey;
+        Qpn qpn;
+    };
+
+    UdEngine(const std::shared_ptr<Device>& device, Port& port, const Settings& settings,
+             Statistics& statistics);
+
+    std::vector<Endpoint> endpoints() const;
+    /// Starts sending to those of `peers` that share a partition with this port. A transaction
+    /// ends when its datagram has left, or in Mode::echo when it has come back.
+    void originate(const Assignment& assignment, std::span<const Endpoint> peers);
+
+    std::size_t poll() override;
+    void halt() noexcept override { left_ = 0; }
+    bool busy() const noexcept override { return left_ != 0 || outstanding_ != 0; }
+
+private:
+    struct Lane {
+        Pkey pkey;
+        std::shared_ptr<QueuePair> qp;
+        Qpn peer{};
+        std::uint32_t outstanding = 0;
+    };
+
+    std::span<std::byte> slot(std::uint64_t number) const noexcept;
+    void add_lane(Device& device, const QpConfig& config, std::uint8_t port, Pkey pkey,
+                  std::uint16_t pkey_index);
+    std::size_t transmit();
+    void sent(Lane& lane, const WorkCompletion& completion);
+    void arrived(Lane& lane, const WorkCompletion& completion);
+    void echo(Lane& lane, const WorkCompletion& completion, std::span<std::byte> payload);
+    void end(Lane& lane, std::optional<Incident> failure, std::uint32_t count = 1);
+    void flush_echoes();
+    void recycle(std::uint64_t number);
+    void refill();
+    void give_up_on_echoes(bool progressed);
+
+    Settings settings_;
+    Statistics& statistics_;
+    Clock& clock_;
+    /// Slots below this number are for receiving, and the rest for our own datagrams.
+    std::uint32_t receive_slots_;
+    Buffer memory_;
+    std::shared_ptr<ProtectionDomain> pd_;
+    std::shared_ptr<MemoryRegion> region_;
+    std::shared_ptr<CompletionQueue> cq_;
+    std::shared_ptr<SharedReceiveQueue> srq_;
+    std::vector<Lane> lanes_;
+    std::unordered_map<Qpn, std::size_t> lane_of_;
+
+    std::vector<WorkCompletion> completions_;
+    std::vector<Receive> to_refill_;
+    std::vector<std::uint64_t> free_slots_;
+    std::vector<Datagram> datagrams_;
+    std::vector<AddressHandle> echo_paths_;
+    Lane* echo_lane_ = nullptr;
+
+    AddressHandle peer_;
+    std::vector<Lane*> sending_;
+    std::size_t turn_ = 0;
+    std::uint64_t next_ = 0;
+    std::uint64_t left_ = 0;
+    std::uint32_t outstanding_ = 0;
+    /// Echoes of earlier datagrams have been counted as lost.
+    std::uint64_t oldest_awaited_ = 0;
+    std::optional<Clock::Duration> silent_since_;
+};
+
+}  // namespace ibdk::testpmd
