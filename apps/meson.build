@@ -4,4 +4,5 @@ subdir('perf')
 subdir('serve')
 if get_option('sim')
     subdir('guest')
+    subdir('bench')
 endif

@@ -1,0 +1,48 @@
+"""Measure ibdk against its peers, in one run. doc/benchmarks.md gives the method."""
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import gsi
+from figures import Row, table
+from programs import Context, Failure, progress
+
+# A benchmark is a function that measures and returns its rows.
+BENCHMARKS: dict[str, Callable[[Context], list[Row]]] = {"gsi": gsi.rows}
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="ibdk-bench", description=__doc__,
+                                     epilog="Example: ibdk-bench --only gsi --rounds 9 --json")
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--only", choices=BENCHMARKS, action="append",
+                        help="run this benchmark; may be repeated (default: all)")
+    parser.add_argument("--rounds", type=int, default=5, metavar="N",
+                        help="samples of each figure (5)")
+    parser.add_argument("--seconds", type=float, default=1, metavar="S",
+                        help="length of each sample (1)")
+    parser.add_argument("--json", action="store_true", help="print the rows as JSON")
+    options = parser.parse_args()
+    if options.rounds < 1 or not 0.01 <= options.seconds <= 3600:
+        parser.error("--rounds must be 1 or more, and --seconds from 0.01 to 3600")
+    return options
+
+
+def main() -> int:
+    options = parse()
+    context = Context(options.build.resolve(), options.rounds, options.seconds)
+    try:
+        rows = [row for name in options.only or BENCHMARKS for row in BENCHMARKS[name](context)]
+    except Failure as failure:
+        progress(str(failure))
+        return 1
+    except KeyboardInterrupt:
+        return 1
+    print(json.dumps([row.as_json() for row in rows], indent=2) if options.json else table(rows))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,70 @@
+"""Measured figures, and the rows that compare them."""
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Several samples of one quantity."""
+    samples: Sequence[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def spread(self) -> tuple[float, float]:
+        return min(self.samples), max(self.samples)
+
+    def __str__(self) -> str:
+        low, high = self.spread
+        return f"{self.median:,.0f}" + (f" ({low:,.0f} to {high:,.0f})" if low != high else "")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One of our figures against a peer's, or against a limit."""
+    name: str
+    unit: str
+    ours: Figure
+    against: str
+    peer: Figure
+    target: float
+    at_most: bool = False
+
+    @property
+    def ratio(self) -> float:
+        return self.ours.median / self.peer.median
+
+    @property
+    def met(self) -> bool:
+        return self.ratio <= self.target if self.at_most else self.ratio >= self.target
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "name": self.name, "ours": self.ours.median, "peer": self.peer.median,
+            "ratio": self.ratio, "target": self.target, "met": self.met,
+            "unit": self.unit, "against": self.against, "at_most": self.at_most,
+            "ours_spread": self.ours.spread, "peer_spread": self.peer.spread,
+        }
+
+    def cells(self) -> list[str]:
+        target = f"{'at most' if self.at_most else 'at least'} {self.target:g}"
+        return [f"{self.name}, {self.unit}", str(self.ours), self.against, str(self.peer),
+                f"{self.ratio:.2f}", target, "yes" if self.met else "NO"]
+
+
+def interleave(rounds: int, *measures: Callable[[], float]) -> list[Figure]:
+    """Takes the measures in turn, so that a change in the machine's load falls on all alike."""
+    samples = [[measure() for measure in measures] for _ in range(rounds)]
+    return [Figure(column) for column in zip(*samples)]
+
+
+def table(rows: Sequence[Row]) -> str:
+    """The rows in Markdown, aligned for a terminal."""
+    lines = [["Measure", "Ours", "Against", "Peer", "Ratio", "Target", "Met"]]
+    lines += [row.cells() for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
