@@ -10,6 +10,8 @@ using hw::CommandEntry;
 using hw::DeliveryStatus;
 using hw::Mailbox;
 
+/// An opcode and its modifier, or a status and its syndrome.
+constexpr std::size_t shortest_message = 8;
 /// Room for the page list of a region of 128 GiB.
 constexpr std::size_t longest_message = std::size_t{1} << 28;
 /// How long a command waits for pages. Linux gives a command 60 s.
@@ -124,9 +126,9 @@ DeliveryStatus CommandQueue::fetch(const CommandEntry& entry, Request& request,
         return DeliveryStatus::bad_descriptor_type;
     if (checks_signatures && hw::signature_of(entry.bytes()) != 0)
         return DeliveryStatus::signature_error;
-    if (input.length < CommandEntry::inline_size || input.length > longest_message)
+    if (input.length < shortest_message || input.length > longest_message)
         return DeliveryStatus::input_length_error;
-    if (output.length < CommandEntry::inline_size || output.length > longest_message)
+    if (output.length < shortest_message || output.length > longest_message)
         return DeliveryStatus::output_length_error;
 
     const std::uint8_t token = entry.get(CommandEntry::token);
@@ -145,10 +147,10 @@ DeliveryStatus CommandQueue::fetch(const CommandEntry& entry, Request& request,
         const auto data = box[Mailbox::data];
         request.input.insert(request.input.end(), data.begin(), data.end());
     }
-    request.input.resize(input.length);
+    request.input.resize(std::max(input.length, CommandEntry::inline_size));
     const DeliveryStatus status = follow(output, token, output_boxes);
     if (status == DeliveryStatus::ok)
-        request.output.resize(output.length);
+        request.output.resize(std::max(output.length, CommandEntry::inline_size));
     return status;
 }
 
