@@ -23,7 +23,7 @@ Cq::Cq(std::uint32_t number, Chip& chip, EventQueues& events, const ObjectTable<
       chip_(chip),
       events_(events),
       context_(request.in<hw::CreateCqIn>()[hw::CreateCqIn::context]),
-      uar_(uars.use(context_.get(CqContext::uar_page))),
+      uar_(uars.get(context_.get(CqContext::uar_page)).number()),
       eq_(events.table().use(context_.get(CqContext::c_eqn))),
       ring_(request, context_),
       record_(checked_record_address(context_.get(CqContext::dbr_addr))) {

@@ -12,7 +12,7 @@ public:
     Cq(std::uint32_t number, Chip& chip, EventQueues& events, const ObjectTable<Uar>& uars,
        const Request& request);
 
-    std::uint32_t uar() const noexcept { return uar_->number(); }
+    std::uint32_t uar() const noexcept { return uar_; }
     bool has_wide_entries() const noexcept { return ring_.log_stride == 7; }
 
     /// Writes `cqe`, with up to 32 bytes of `data` inside it or, in a wide entry, up to 64 before
@@ -55,7 +55,7 @@ private:
     Chip& chip_;
     EventQueues& events_;
     hw::CqContext context_;
-    Use<Uar> uar_;
+    std::uint32_t uar_;
     Use<Eq> eq_;
     Ring ring_;
     Iova record_;

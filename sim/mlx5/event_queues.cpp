@@ -11,7 +11,7 @@ Eq::Eq(std::uint32_t number, Chip& chip, const ObjectTable<Uar>& uars, const Req
     : Object(number),
       chip_(chip),
       context_(request.in<hw::CreateEqIn>()[hw::CreateEqIn::context]),
-      uar_(uars.use(context_.get(EqContext::uar_page))),
+      uar_(uars.get(context_.get(EqContext::uar_page)).number()),
       size_(1U << context_.get(EqContext::log_eq_size)),
       memory_(request, hw::CreateEqIn::size,
               {context_.get(EqContext::log_page_size), context_.get(EqContext::page_offset),

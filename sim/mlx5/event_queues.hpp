@@ -17,7 +17,7 @@ public:
     /// From CREATE_EQ.
     Eq(std::uint32_t number, Chip& chip, const ObjectTable<Uar>& uars, const Request& request);
 
-    std::uint32_t uar() const noexcept { return uar_->number(); }
+    std::uint32_t uar() const noexcept { return uar_; }
     bool takes(hw::EventType type) const noexcept { return (event_mask_ >> raw(type) & 1) != 0; }
 
     void post(hw::Eqe event) noexcept;
@@ -31,7 +31,7 @@ private:
 
     Chip& chip_;
     hw::EqContext context_;
-    Use<Uar> uar_;
+    std::uint32_t uar_;
     std::uint32_t size_;
     RingMemory memory_;
     std::uint64_t event_mask_;

@@ -97,7 +97,7 @@ Qp::Qp(std::uint32_t number, Hca& hca, const Request& request)
 
 void Qp::link_queues() {
     if (!context_.get(QpContext::no_sq)) {
-        uar_ = hca_.uars.use(context_.get(QpContext::uar_page));
+        uar_ = hca_.uars.get(context_.get(QpContext::uar_page)).number();
         send_cq_ = hca_.cqs.use(context_.get(QpContext::cqn_snd));
     }
     // Linux gives every QP an SRQ and an XRC domain, dummies where it has no use for them. That

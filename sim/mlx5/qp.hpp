@@ -20,7 +20,7 @@ public:
     /// Zero until RST2INIT_QP.
     std::uint8_t port() const noexcept { return port_; }
     bool blocks_own_multicast() const noexcept { return context_.get(hw::QpContext::block_lb_mc); }
-    bool sends_through(std::uint32_t uar) const noexcept { return uar_ && uar_->number() == uar; }
+    bool sends_through(std::uint32_t uar) const noexcept { return uar_ == uar; }
 
     /// The commands from RST2INIT_QP to 2RST_QP, and QUERY_QP.
     void transition(const Request& request);
@@ -91,10 +91,10 @@ private:
     std::uint8_t port_ = 0;
     std::uint32_t pd_number_ = 0;
     std::uint32_t user_index_;  // hw::no_user_index for CQEs of version 0
+    std::optional<std::uint32_t> uar_;
     Turn turn_;
 
     Use<Pd> pd_;
-    Use<Uar> uar_;
     Use<Cq> send_cq_;
     Use<Cq> receive_cq_;
     Use<Srq> srq_;

@@ -20,6 +20,8 @@ struct BlueFlameRegister {
     std::optional<unsigned> previous_copy_half;
 };
 
+/// Queues do not hold on to it: rdma-core frees its UARs before the kernel destroys the QPs that a
+/// program has left.
 struct Uar : Object {
     using Object::Object;
 
