@@ -72,6 +72,11 @@ install_packages() {
     ((${#missing[@]})) || return 0
     require_root "apt-get install ${missing[*]}"
     say "installing ${missing[*]}"
+    # Its service would start a subnet manager on any fabric that this machine is cabled to.
+    if [[ " ${missing[*]} " == *" opensm "* && -d /run/systemd/system ]]; then
+        say "masking OpenSM's service; 'systemctl unmask opensm' undoes that"
+        as_root systemctl mask opensm.service
+    fi
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq --no-install-recommends "${missing[@]}"

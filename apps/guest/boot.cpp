@@ -99,7 +99,7 @@ std::string describe(const Job& job, const fs::path& kernel_cache) {
 std::string kernel_arguments(const Job& job) {
     std::string arguments =
         // Each console line starts with its level; a panic ends QEMU.
-        "loglevel=3 console_msg_format=syslog panic=-1 "
+        "loglevel=3 console_msg_format=syslog panic=-1 earlyprintk=ttyS0 "
         // Work that only slows an emulated processor down.
         "cryptomgr.notests mitigations=off init_on_alloc=0 rodata=off noreplace-smp audit=0 "
         // A busy host stalls the guest, which must not blame its clocks or its processor.

@@ -156,7 +156,7 @@ int conclude(Session::End end, const Session& session, const KernelLog& log,
     case Session::End::guest_died:
         show(log.tail());
         fmt::print(stderr, "{}", machine.messages());
-        note("the guest ended {}", when);
+        note("the guest ended {} ({})", when, machine.ending());
         break;
     case Session::End::violation:
         show(log.tail());

@@ -5,6 +5,7 @@
 #include "lib/base/fail.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace ibdk::sim {
 namespace {
@@ -88,12 +89,17 @@ void Chip::write_config(unsigned offset, unsigned width, std::uint32_t value) no
     }
 }
 
-bool Chip::check_bar_access(unsigned bar, std::size_t offset, std::size_t size) noexcept {
+bool Chip::check_bar_access(unsigned bar, std::size_t offset, std::size_t size,
+                            bool write) noexcept {
+    // Plain registers may be read by the byte, as Linux reads mlx5's health buffer.
+    const std::size_t narrowest = write || msix_.claims(bar, offset) ? 4 : 1;
+    const bool whole = size == pci::Registers::block_size
+                           ? write
+                           : std::has_single_bit(size) && size >= narrowest && size <= 8;
     std::string_view broken;
     if (bar >= PciDescription::bar_count || offset >= description_.bars[bar].size)
         broken = "bar-out-of-range";
-    else if ((size != 4 && size != 8 && size != pci::Registers::block_size) ||
-             (offset & (size - 1)) != 0)
+    else if (!whole || (offset & (size - 1)) != 0)
         broken = "bar-misaligned";
     else if (!config_.memory_enabled())
         broken = "bar-memory-disabled";
@@ -104,7 +110,7 @@ bool Chip::check_bar_access(unsigned bar, std::size_t offset, std::size_t size) 
 }
 
 void Chip::read_bar(unsigned bar, std::size_t offset, std::span<std::byte> value) noexcept {
-    const bool allowed = check_bar_access(bar, offset, value.size());
+    const bool allowed = check_bar_access(bar, offset, value.size(), false);
     std::ranges::fill(value, allowed ? std::byte{0} : std::byte{0xff});
     if (!allowed)
         return;
@@ -115,7 +121,7 @@ void Chip::read_bar(unsigned bar, std::size_t offset, std::span<std::byte> value
 }
 
 void Chip::write_bar(unsigned bar, std::size_t offset, std::span<const std::byte> value) noexcept {
-    if (!check_bar_access(bar, offset, value.size()))
+    if (!check_bar_access(bar, offset, value.size(), true))
         return;
     if (msix_.claims(bar, offset)) {
         msix_.write(offset, value);

@@ -77,8 +77,8 @@ public:
     }
 
 private:
-    /// Accesses inside the BAR and outside MSI-X's structures, of 4 or 8 bytes or, for a write,
-    /// a combined block of 64; each is aligned to its size. A read's `value` starts as zeros.
+    /// Accesses inside the BAR and outside MSI-X's structures, each aligned to its size. A read
+    /// is of 1, 2, 4 or 8 bytes, and `value` starts as zeros; a write of 4, 8 or a combined 64.
     virtual void read_register(unsigned bar, std::size_t offset,
                                std::span<std::byte> value) noexcept = 0;
     virtual void write_register(unsigned bar, std::size_t offset,
@@ -90,7 +90,7 @@ private:
     virtual void write_vendor_capability(unsigned /*offset*/, std::uint32_t /*value*/) noexcept {}
 
     bool check_config_access(unsigned offset, unsigned width) noexcept;
-    bool check_bar_access(unsigned bar, std::size_t offset, std::size_t size) noexcept;
+    bool check_bar_access(unsigned bar, std::size_t offset, std::size_t size, bool write) noexcept;
     bool in_vendor_capability(unsigned offset) const noexcept;
     void deliver_interrupts() noexcept;
     void report(std::string_view rule, fmt::string_view format,

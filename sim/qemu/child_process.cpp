@@ -62,6 +62,15 @@ ChildProcess::ChildProcess(std::span<const std::string> arguments, int output,
     }
 }
 
+std::string ChildProcess::wait() {
+    // The child stays a zombie, so that its id is still ours when the destructor uses it.
+    siginfo_t end{};
+    if (TEMP_FAILURE_RETRY(waitid(P_PID, pid_, &end, WEXITED | WNOWAIT)) != 0)
+        fail_errno("cannot wait for a child process");
+    return end.si_code == CLD_EXITED ? fmt::format("exited with {}", end.si_status)
+                                     : fmt::format("died: {}", strsignal(end.si_status));
+}
+
 ChildProcess::~ChildProcess() {
     kill(pid_, SIGKILL);
     TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));

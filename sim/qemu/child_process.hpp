@@ -22,6 +22,9 @@ public:
     ChildProcess(const ChildProcess&) = delete;
     ChildProcess& operator=(const ChildProcess&) = delete;
 
+    /// Waits for a child that is ending, and says how it did, such as "exited with 1".
+    std::string wait();
+
 private:
     pid_t pid_ = -1;
 };

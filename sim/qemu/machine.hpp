@@ -41,6 +41,8 @@ public:
     void run_once(std::span<pollfd> others, Clock::Duration longest);
     /// False once QEMU has ended.
     bool running() const noexcept { return messages_.interest().fd >= 0; }
+    /// How it ended, once it has.
+    std::string ending() { return "QEMU " + qemu_->wait(); }
 
     /// The kernel's console, and the guest's one virtio serial port. The caller serves these.
     Channel& console() noexcept { return console_; }

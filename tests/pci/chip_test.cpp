@@ -115,6 +115,17 @@ TEST_F(Bus, BadRegisterAccessesAreCaughtAndReachNothing) {
     EXPECT_TRUE(chip.writes.empty());
 }
 
+TEST_F(Bus, OnlyPlainRegistersAreReadByTheByte) {
+    std::array<std::byte, 1> value{};
+    chip.read_bar(0, 0x23d, value);
+    EXPECT_EQ(value[0], std::byte{0x3d});
+    EXPECT_EQ(broken_rules(), Rules{});
+
+    chip.read_bar(0, TokenChip::msix_table, value);
+    chip.write_bar(0, 0x23d, value);
+    EXPECT_EQ(broken_rules(), Rules(2, "bar-misaligned"));
+}
+
 TEST_F(Bus, AMaskedVectorIsPendingUntilUnmasked) {
     set_msix_flags(0x8000);
     program_vector(33, 0x41);
