@@ -53,6 +53,8 @@ void Channel::route(Outgoing& out) noexcept {
     if (!smi_ && !context_.locate(out.to))
         return out.finish(Outcome::no_pkey);
     Lane* const lane = qps_.sender(out.to.pkey_index);
+    if (lane == nullptr && qps_.creating())
+        return;  // each care() brings it here again
     if (lane == nullptr || lane->state == Lane::State::broken)
         return out.finish(Outcome::failed);
     out.stage = Stage::waiting;

@@ -44,7 +44,8 @@ QpSet::QpSet(PortContext& context, QpType type, std::shared_ptr<CompletionQueue>
     // Whatever the table holds, even nothing: QP 1 receives on every partition.
     add_lane(type, 0, Pkey{});
     refill();
-    follow_table(Clock::Duration::max());
+    retire_stale();
+    create_missing(Clock::Duration::max());
 }
 
 bool QpSet::special_serves(std::size_t pkey_index) const noexcept {
@@ -96,12 +97,11 @@ void QpSet::start(Lane& lane) {
     qp.modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE | IBV_QP_SQ_PSN);
 }
 
-void QpSet::follow_table(Clock::Duration until) {
+/// A QP that was left running would send with whichever key took its index.
+void QpSet::retire_stale() noexcept {
     const PkeyTable& table = context_.state().pkeys;
     if (per_pkey_)
         by_index_.resize(std::max(by_index_.size(), table.entries().size()));
-
-    // All that must go, before any is made: one left running would send with the new key.
     for (std::size_t index = 0; index < by_index_.size(); ++index) {
         Lane*& lane = by_index_[index];
         if (special_serves(index)) {
@@ -111,6 +111,12 @@ void QpSet::follow_table(Clock::Duration until) {
             drain(*std::exchange(lane, nullptr));
         }
     }
+    epoch_ = context_.epoch();
+    creating_ = true;
+}
+
+void QpSet::create_missing(Clock::Duration until) {
+    const PkeyTable& table = context_.state().pkeys;
     for (std::size_t index = 0; index < by_index_.size(); ++index) {
         if (by_index_[index] != nullptr || !table.at(index).valid())
             continue;
@@ -119,29 +125,28 @@ void QpSet::follow_table(Clock::Duration until) {
         add_lane(QpType::ud, index, table.at(index));
         by_index_[index] = lanes_.back().get();
     }
-    epoch_ = context_.epoch();
+    creating_ = false;
 }
 
 bool QpSet::care() noexcept {
     const Clock::Duration now = context_.clock.now();
-    bool changed = false;
-    if (!current() || (create_again_at_ && now >= *create_again_at_)) {
-        changed = true;
+    if (!current() || (create_again_at_ && now >= *create_again_at_))
+        retire_stale();
+    bool changed = creating_;
+    if (creating_) {
         create_again_at_.reset();
-        epoch_.reset();
         try {
-            follow_table(now + longest_batch);
+            create_missing(context_.clock.now() + longest_batch);
         } catch (const Error& error) {
             report(error);
-            // Sends go on meanwhile, and those that need a missing QP fail.
-            epoch_ = context_.epoch();
+            creating_ = false;
             create_again_at_ = now + patience;
         }
     }
 
     alarm_->raised = false;
     const bool device_fatal = alarm_->device_fatal.exchange(false);
-    ailing_ = create_again_at_.has_value();
+    ailing_ = creating_ || create_again_at_;
     for (const auto& lane : lanes_) {
         const State before = lane->state;
         if (lane->signals->fatal.exchange(false) || device_fatal)
@@ -159,6 +164,7 @@ bool QpSet::care() noexcept {
         ailing_ |= lane->state != State::ready;
     }
     std::erase_if(lanes_, [](const auto& lane) { return !lane->qp; });
+    warned_ &= ailing_;
     return changed;
 }
 
@@ -258,8 +264,10 @@ void QpSet::refill() noexcept {
 
 void QpSet::report(const std::exception& error) noexcept {
     ++context_.counters.adapter_errors;
-    log(LogLevel::warning, "{} port {}: management QP: {}", context_.device->info().name,
-        context_.port.number(), error.what());
+    // A dead adapter fails for each QP, and again each second.
+    log(std::exchange(warned_, true) ? LogLevel::debug : LogLevel::warning,
+        "{} port {}: management QP: {}", context_.device->info().name, context_.port.number(),
+        error.what());
 }
 
 std::vector<QpInfo> QpSet::describe() const {

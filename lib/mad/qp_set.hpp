@@ -17,7 +17,7 @@ public:
     QpSet(PortContext& context, QpType type, std::shared_ptr<CompletionQueue> send_cq,
           ReceivePool& receives);
 
-    /// The lane that sends with a valid table entry; null if its QP could not be made.
+    /// The lane that sends with a valid table entry; null if its QP has not been made.
     Lane* sender(std::uint16_t pkey_index) const noexcept {
         return per_pkey_ ? by_index_[pkey_index] : &special();
     }
@@ -31,6 +31,8 @@ public:
 
     /// Whether sender() reflects the context's P_Key table.
     bool current() const noexcept { return epoch_ == context_.epoch(); }
+    /// Whether the QPs that are missing are still to come, as opposed to refused by the adapter.
+    bool creating() const noexcept { return creating_; }
     bool needs_care() const noexcept {
         return !current() || ailing_ || alarm_->raised.load(std::memory_order_relaxed);
     }
@@ -57,7 +59,8 @@ private:
 
     void add_lane(QpType type, std::uint16_t pkey_index, Pkey pkey);
     void start(Lane& lane);
-    void follow_table(Clock::Duration until);
+    void retire_stale() noexcept;
+    void create_missing(Clock::Duration until);
     void drain(Lane& lane) noexcept;
     void nurse(Lane& lane, Clock::Duration now);
     void resume(Lane& lane);
@@ -76,9 +79,11 @@ private:
     std::vector<std::unique_ptr<Lane>> lanes_;
     std::vector<Lane*> by_index_;
     std::unordered_map<Qpn, Lane*> by_qpn_;
-    std::optional<std::uint32_t> epoch_;
+    std::uint32_t epoch_ = 0;
+    bool creating_ = false;
     std::optional<Clock::Duration> create_again_at_;
     bool ailing_ = false;
+    bool warned_ = false;  ///< since all was last well
 };
 
 }  // namespace ibdk::mad

@@ -1,0 +1,9 @@
+unit_tests += {'mad': {'sources': files(
+    'agent_test.cpp',
+    'gsi_test.cpp',
+    'rmpp_test.cpp',
+    'sa_test.cpp',
+    'smp_test.cpp',
+    'subnet.cpp',
+    'tapped_device.cpp',
+)}}

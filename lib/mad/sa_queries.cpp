@@ -1,0 +1,250 @@
+#include "lib/mad/sa_queries.hpp"
+
+#include "lib/base/fail.hpp"
+#include "lib/mad/sa_records.hpp"
+#include "lib/wire/sa.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sa {
+namespace {
+
+using namespace std::chrono_literals;
+using wire::MadHeader;
+using wire::SaHeader;
+using Code = Status::Code;
+
+constexpr Clock::Duration shortest_pause = 50ms;
+constexpr Clock::Duration longest_pause = 4s;
+
+const ClientConfig& checked(const ClientConfig& config) {
+    if (config.window == 0 || config.window > 4096)
+        reject("SA client: the window is {}, and must be from 1 to 4096", config.window);
+    if (config.timeout <= 0ms || config.timeout > 1h || config.patience <= 0ms)
+        reject("SA client: timeout and patience must be above zero, the timeout an hour at most");
+    return config;
+}
+
+mad::Address manager_address(const PortState& port) {
+    mad::Address to{.ah = {.dlid = Lid{port.attr.sm_lid}, .sl = port.attr.sm_sl},
+                    .pkey = default_pkey};
+    if ((port.attr.flags & IBV_QPF_GRH_REQUIRED) != 0) {
+        // Linux's IB_SA_WELL_KNOWN_GUID, under the subnet's prefix.
+        to.ah.is_global = true;
+        to.ah.dgid = port.gids.front();
+        wire::store_be64(std::as_writable_bytes(std::span(to.ah.dgid)).data() + 8,
+                         0x0200'0000'0000'0002);
+    }
+    return to;
+}
+
+/// The records of a good response, or nothing if they do not fit the query.
+std::optional<std::vector<std::span<const std::byte>>> split(const RawQuery& query,
+                                                             std::span<const std::byte> response) {
+    const std::size_t size = query.record.size();
+    const std::size_t stride = SaHeader::at(response.data()).get(SaHeader::attribute_offset) * 8;
+    const std::span<const std::byte> data = response.subspan(SaHeader::size);
+    std::vector<std::span<const std::byte>> records;
+    if (query.method != UMAD_SA_METHOD_GET_TABLE &&
+        query.method != UMAD_SA_METHOD_GET_TRACE_TABLE) {
+        if (data.size() < size)
+            return std::nullopt;
+        records.push_back(data.first(size));
+        return records;
+    }
+    // Without RMPP there is no telling how many records there are, or were.
+    if (!wire::RmppHeader::at(response.data()).get(wire::RmppHeader::active) ||
+        (stride < size && !data.empty()))
+        return std::nullopt;
+    std::size_t offset = 0;
+    for (; offset + size <= data.size(); offset += stride)
+        records.push_back(data.subspan(offset, size));
+    if (offset < data.size())
+        return std::nullopt;
+    return records;
+}
+
+}  // namespace
+
+Queries::Queries(mad::Service& service, const ClientConfig& config, ClientCounters& counters)
+    : config_(checked(config)),
+      counters_(counters),
+      clock_(service.device().clock()),
+      window_(config.window),
+      jitter_(raw(service.port().state()->guid())),
+      agent_(service, {.mgmt_class = UMAD_CLASS_SUBN_ADM, .rmpp = true, .follow_redirects = true},
+             [this](mad::Agent&, std::span<mad::Message> burst) {
+                 for (const mad::Message& message : burst)
+                     take(message);
+                 return burst.size();
+             }) {}
+
+QueryId Queries::add(RawQuery request, RawResults done) {
+    if (request.record.empty() || request.record.size() > UMAD_LEN_SA_DATA)
+        reject("SA query: the record has {} bytes, and must have from 1 to 200",
+               request.record.size());
+    if (request.method == 0 || request.method == UMAD_METHOD_TRAP_REPRESS ||
+        (request.method & UMAD_METHOD_RESP_MASK) != 0)
+        reject("SA query: method {:#04x} is not a request", request.method);
+    const QueryId id{next_id_++};
+    queries_[id] = {.request = std::move(request), .done = std::move(done), .added = clock_.now()};
+    waiting_.push_back(id);
+    return id;
+}
+
+bool Queries::cancel(QueryId id) {
+    const auto found = queries_.find(id);
+    if (found == queries_.end() || found->second.status)
+        return false;
+    agent_.cancel(raw(id));
+    end(id, found->second, {Code::cancelled, 0, "the query was cancelled"});
+    return true;
+}
+
+void Queries::end(QueryId id, Query& query, Status status) {
+    query.status = std::move(status);
+    ended_.push_back(id);
+}
+
+void Queries::manager_changed() {
+    for (const QueryId id : in_flight_)
+        agent_.cancel(raw(id));
+    window_ = config_.window;
+    pause_ = resume_at_ = {};
+}
+
+void Queries::take(const mad::Message& message) {
+    const QueryId id{static_cast<std::uint32_t>(message.cookie)};
+    std::erase(in_flight_, id);
+    const auto found = queries_.find(id);
+    if (found == queries_.end() || found->second.status)
+        return;
+    Query& query = found->second;
+    switch (message.outcome) {
+    case mad::Outcome::answered: return take_response(id, query, message.mad);
+    case mad::Outcome::timed_out:
+        ++counters_.timeouts;
+        query.busy = false;
+        back_off(query);
+        [[fallthrough]];
+    case mad::Outcome::cancelled: return waiting_.push_front(id);
+    case mad::Outcome::no_pkey:
+        return end(id, query,
+                   {Code::failed, 0,
+                    "the port has neither P_Key 0xffff nor 0x7fff, so it cannot reach the SA"});
+    default:
+        return end(id, query,
+                   {Code::failed, 0, fmt::format("SA query: {}", to_string(message.outcome))});
+    }
+}
+
+void Queries::take_response(QueryId id, Query& query, std::span<const std::byte> mad) {
+    const std::uint16_t status = MadHeader::at(mad.data()).get(MadHeader::status);
+    if ((status & UMAD_STATUS_BUSY) != 0) {
+        ++counters_.busy;
+        query.busy = true;
+        back_off(query);
+        return waiting_.push_front(id);
+    }
+    last_answer_ = clock_.now();
+    pause_ = {};
+    window_ = std::min(window_ + 1, config_.window);
+
+    const std::uint8_t method = query.request.method;
+    const bool no_match = status == UMAD_SA_STATUS_NO_RECORDS << 8 && method != UMAD_METHOD_SET &&
+                          method != UMAD_SA_METHOD_DELETE;
+    if (status == 0)
+        query.response.assign(mad.begin(), mad.end());
+    end(id, query, status == 0 || no_match ? Status{} : refusal(query.request, status));
+}
+
+void Queries::back_off(const Query& query) {
+    // A whole window that fails together is one piece of news.
+    if (query.round != round_)
+        return;
+    ++round_;
+    window_ = std::max(window_ / 2, 1U);
+    pause_ = std::clamp(pause_ * 2, shortest_pause, longest_pause);
+    // At random in the second half, so that the ports of a cluster do not all return at once.
+    resume_at_ = clock_.now() + pause_ / 2 + pause_ / 2048 * (jitter_() % 1024);
+}
+
+std::optional<Status> Queries::reason_to_give_up(const Query& query, const PortState& port,
+                                                 Clock::Duration now) const {
+    const Clock::Duration since =
+        query.attempts != 0 ? query.first_sent : std::max(query.added, last_answer_);
+    if (port.attr.sm_lid != 0 && now - since < config_.patience)
+        return std::nullopt;
+    if (port.attr.sm_lid == 0 || port.attr.state != IBV_PORT_ACTIVE)
+        return Status{Code::no_manager, 0,
+                      fmt::format("no subnet manager has set the port up (it is {}): start one, "
+                                  "such as opensm",
+                                  to_string(port.attr.state))};
+    return Status{Code::timed_out, 0,
+                  fmt::format("the SA at LID {} has been {} for {:g} s", port.attr.sm_lid,
+                              query.busy ? "busy" : "silent", config_.patience.count() / 1e3)};
+}
+
+bool Queries::send(QueryId id, Query& query, const PortState& port, Clock::Duration now) {
+    std::array<std::byte, mad::mad_size> mad{};
+    SaHeader& header = SaHeader::at(mad.data());
+    // Every attempt has the same TID, so a late answer to one still ends the next.
+    header[SaHeader::header]
+        .set(MadHeader::base_version, UMAD_BASE_VERSION)
+        .set(MadHeader::mgmt_class, UMAD_CLASS_SUBN_ADM)
+        .set(MadHeader::class_version, UMAD_SA_CLASS_VERSION)
+        .set(MadHeader::method, query.request.method)
+        .set(MadHeader::tid, raw(id))
+        .set(MadHeader::attr_id, query.request.attribute)
+        .set(MadHeader::attr_mod, query.request.modifier);
+    header.set(SaHeader::sm_key, config_.sm_key)
+        .set(SaHeader::attribute_offset, (query.request.record.size() + 7) / 8)
+        .set(SaHeader::component_mask, query.request.component_mask);
+    std::ranges::copy(query.request.record, mad.begin() + SaHeader::size);
+
+    const mad::Address to = manager_address(port);
+    const std::uint32_t timeout_ms = config_.timeout.count() << std::min(query.attempts, 3U);
+    if (!agent_.send({.mad = mad, .to = &to, .cookie = raw(id), .timeout_ms = timeout_ms}))
+        return false;
+    if (query.attempts++ == 0)
+        query.first_sent = now;
+    query.round = round_;
+    in_flight_.push_back(id);
+    ++counters_.requests;
+    return true;
+}
+
+void Queries::report(Query& query) const {
+    if (query.response.empty())
+        return query.done(*query.status, {});
+    if (const auto records = split(query.request, query.response))
+        return query.done(*query.status, *records);
+    query.done({Code::failed, 0,
+                fmt::format("the SA's response of {} bytes does not hold whole records of {}",
+                            query.response.size(), query.request.record.size())},
+               {});
+}
+
+std::size_t Queries::poll(const PortState& port, Clock::Duration now) {
+    std::size_t work = 0;
+    for (; !waiting_.empty(); waiting_.pop_front(), ++work) {
+        const QueryId id = waiting_.front();
+        const auto found = queries_.find(id);
+        if (found == queries_.end() || found->second.status)
+            continue;
+        if (std::optional<Status> reason = reason_to_give_up(found->second, port, now))
+            end(id, found->second, std::move(*reason));
+        else if (port.attr.state != IBV_PORT_ACTIVE || now < resume_at_ ||
+                 in_flight_.size() >= window_ || !send(id, found->second, port, now))
+            break;
+    }
+    // Only those there now: a callback may add queries and cancel them.
+    for (std::size_t count = ended_.size(); count != 0; --count, ++work) {
+        auto node = queries_.extract(ended_.front());
+        ended_.pop_front();
+        report(node.mapped());
+    }
+    return work;
+}
+
+}  // namespace ibdk::sa

@@ -1,0 +1,67 @@
+// Feeds queries to the SA no faster than it answers them.
+#pragma once
+
+#include <ibdk/sa.hpp>
+
+#include <deque>
+#include <random>
+#include <unordered_map>
+
+namespace ibdk::sa {
+
+using RawResults = Results<std::span<const std::byte>>;
+
+class Queries {
+public:
+    Queries(mad::Service& service, const ClientConfig& config, ClientCounters& counters);
+
+    QueryId add(RawQuery request, RawResults done);
+    bool cancel(QueryId id);
+    bool empty() const noexcept { return queries_.empty(); }
+
+    /// Sends what it may, and calls the callbacks of what has ended.
+    std::size_t poll(const PortState& port, Clock::Duration now);
+    /// Forgets the back-off, and takes back what was asked of the previous manager.
+    void manager_changed();
+
+private:
+    struct Query {
+        RawQuery request;
+        RawResults done;
+        Clock::Duration added{};
+        Clock::Duration first_sent{};
+        std::uint32_t attempts = 0;
+        std::uint32_t round = 0;       ///< the value of `round_` at its latest attempt
+        bool busy = false;             ///< what became of that attempt
+        std::optional<Status> status;  ///< once it has ended
+        std::vector<std::byte> response;
+    };
+
+    void take(const mad::Message& message);
+    void take_response(QueryId id, Query& query, std::span<const std::byte> mad);
+    void back_off(const Query& query);
+    void end(QueryId id, Query& query, Status status);
+    std::optional<Status> reason_to_give_up(const Query& query, const PortState& port,
+                                            Clock::Duration now) const;
+    bool send(QueryId id, Query& query, const PortState& port, Clock::Duration now);
+    void report(Query& query) const;
+
+    ClientConfig config_;
+    ClientCounters& counters_;
+    Clock& clock_;
+    std::unordered_map<QueryId, Query> queries_;
+    std::deque<QueryId> waiting_;  ///< repeats first; may name queries that have ended
+    std::vector<QueryId> in_flight_;
+    std::deque<QueryId> ended_;
+    std::uint32_t next_id_ = 0;
+
+    std::uint32_t window_;
+    std::uint32_t round_ = 0;  ///< counts back-offs
+    Clock::Duration pause_{};
+    Clock::Duration resume_at_{};
+    Clock::Duration last_answer_{};
+    std::minstd_rand jitter_;
+    mad::Agent agent_;
+};
+
+}  // namespace ibdk::sa
