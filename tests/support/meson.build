@@ -1,5 +1,5 @@
 test_support = declare_dependency(
-    link_with: static_library('test-support', 'main.cpp',
+    link_with: static_library('test-support', 'main.cpp', 'testbed.cpp',
         dependencies: [ibdk_sim, gtest],
         override_options: test_options,
     ),
