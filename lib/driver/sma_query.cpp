@@ -37,6 +37,18 @@ std::uint8_t active_speed(const PortInfo& info) {
     return extended != 0 ? extended << 4 : info.get(PortInfo::link_speed_active);
 }
 
+/// FDR10 shows in PortInfo as QDR. Only Mellanox's own attribute, which an SMA may lack, tells.
+bool is_fdr10(Port& port) {
+    using wire::MlnxExtPortInfo;
+    try {
+        return (get<MlnxExtPortInfo>(port, UMAD_SM_ATTR_MLNX_EXT_PORT_INFO, port.number())
+                    .get(MlnxExtPortInfo::link_speed_active) &
+                MlnxExtPortInfo::fdr10) != 0;
+    } catch (const Error&) {
+        return false;
+    }
+}
+
 ibv_port_attr to_port_attr(const PortInfo& info) {
     return {
         .state = static_cast<ibv_port_state>(info.get(PortInfo::port_state)),
@@ -86,6 +98,10 @@ PortState query_port_state(Port& port, std::size_t pkey_table_size) {
         .pkeys =
             PkeyTable(get_table<wire::PkeyBlock>(port, UMAD_SM_ATTR_PKEY_TABLE, pkey_table_size)),
     };
+    constexpr std::uint8_t qdr = 4;
+    constexpr std::uint8_t fdr10 = 8;
+    if (state.attr.active_speed == qdr && is_fdr10(port))
+        state.attr.active_speed = fdr10;
     state.attr.pkey_tbl_len = static_cast<std::uint16_t>(pkey_table_size);
     for (const Guid guid :
          get_table<wire::GuidBlock>(port, UMAD_SM_ATTR_GUID_INFO, info.get(PortInfo::guid_cap))) {
