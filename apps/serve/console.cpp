@@ -8,6 +8,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <csignal>
 
 namespace ibdk::serve {
@@ -19,6 +20,14 @@ std::string_view trim(std::string_view text) noexcept {
     constexpr std::string_view blanks = " \t\r\n";
     text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
     return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+/// A capture writes files as the server's user. Quotes could hide the command's name.
+bool needs_owner(std::string_view line) noexcept {
+    const std::string_view name = line.substr(0, line.find_first_of(" \t"));
+    const auto is_plain = [](char letter) { return letter >= 'a' && letter <= 'z'; };
+    return name == "capture" || name == "quit" ||
+           (!name.starts_with('#') && !std::ranges::all_of(name, is_plain));
 }
 
 Json list_clients(const umad::Server& server) {
@@ -89,8 +98,11 @@ std::string render_help(Json commands, bool json) {
 
 }  // namespace
 
-std::string Console::execute(std::string_view line, bool json) {
-    line = trim(line);
+std::string Console::execute(const umad::Command& command) {
+    const std::string_view line = trim(command.line);
+    const bool json = command.json;
+    if (!command.from_owner && needs_owner(line))
+        fail(std::errc::permission_denied, "only the server's own user may capture or quit");
     if (line == "clients")
         return render("clients", list_clients(server_), json);
     if (line == "served")
@@ -142,7 +154,7 @@ bool Console::read_some() {
 
     for (std::size_t end = 0; !quit_ && (end = input_.find('\n')) != std::string::npos;) {
         try {
-            fmt::print("{}", execute(std::string_view(input_).substr(0, end), false));
+            fmt::print("{}", execute({std::string_view(input_).substr(0, end)}));
         } catch (const std::exception& error) {
             app::write_note(error.what());
         }

@@ -15,7 +15,7 @@ public:
     Console& operator=(const Console&) = delete;
 
     /// Returns what the command prints. Throws Error.
-    std::string execute(std::string_view line, bool json);
+    std::string execute(const umad::Command& command);
     /// Takes commands from standard input until it ends. The server goes on after that.
     void read_standard_input();
 

@@ -2,21 +2,29 @@
 #include "apps/common/command_line.hpp"
 #include "lib/umad/client/connection.hpp"
 
+#include <filesystem>
+#include <iomanip>
 #include <iostream>
+#include <sstream>
 
 namespace ibdk::serve {
 namespace {
 
-/// Puts back the quotes that the shell took from a word such as a node's description.
-std::string join(const std::vector<std::string>& words) {
+/// One word is a whole line. Several get back the quotes that the shell took from them.
+std::string join(std::vector<std::string> words) {
     if (words.size() == 1)
         return words.front();
-    std::string line;
+    // The server opens the file, and has a working directory of its own.
+    if (words.front() == "capture" && words.size() > 2 && !words.back().empty())
+        words.back() = std::filesystem::absolute(words.back());
+    std::ostringstream line;
     for (const std::string& word : words) {
-        const bool plain = !word.empty() && word.find_first_of(" \t") == std::string::npos;
-        line += (plain ? word : '"' + word + '"') + ' ';
+        if (word.empty() || word.find_first_of(" \t\"'#") != std::string::npos)
+            line << std::quoted(word) << ' ';
+        else
+            line << word << ' ';
     }
-    return line;
+    return line.str();
 }
 
 int run(int argc, const char* const* argv) {

@@ -130,7 +130,7 @@ void OpenSm::wait_for_subnet(std::uintmax_t log_offset) {
                 give_up("cannot use its partition file: " + line.substr(line.find("PARSE ERROR")));
             if (contains(line, "SM port is down"))
                 give_up("finds its port's link down");
-            if (contains(line, "ERR ") || contains(line, "option") || contains(line, "ibdk: "))
+            if (contains(line, "ERR ") || line.starts_with("ibdk: ") || contains(line, "opensm: "))
                 last_error = ": " + without_stamp(line);
             if (contains(line, "Errors during initialization") &&
                 ++failed_sweeps == most_failed_sweeps)

@@ -9,7 +9,7 @@ namespace ibdk::serve {
 /// A Host, less the console. One thread uses it; calls throw Error.
 class Platform : public umad::Host {
 public:
-    using Console = std::function<std::string(std::string_view command, bool json)>;
+    using Console = std::function<std::string(const umad::Command&)>;
 
     /// Real adapters, or with --sim models of them: one node, which has them all.
     static std::unique_ptr<Platform> of_adapters(const app::AdapterOptions& options);
@@ -29,9 +29,7 @@ public:
     virtual void close() = 0;
 
     void set_console(Console console) { console_ = std::move(console); }
-    std::string execute(std::string_view command, bool json) override {
-        return console_(command, json);
-    }
+    std::string execute(const umad::Command& command) override { return console_(command); }
 
 private:
     Console console_;

@@ -81,8 +81,7 @@ void serve(const Options& options, Platform& platform, umad::Directory& director
     umad::Server server(platform, directory);
     const std::shared_ptr<umad::Node> held = platform.attach(server);
     Console console(platform, server);
-    platform.set_console(
-        [&](std::string_view command, bool json) { return console.execute(command, json); });
+    platform.set_console([&](const umad::Command& command) { return console.execute(command); });
 
     if (!options.quiet)
         app::note("serving {}", platform.summary());

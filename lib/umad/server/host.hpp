@@ -3,13 +3,18 @@
 
 #include <ibdk/device.hpp>
 
-#include "lib/base/file_descriptor.hpp"
-
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace ibdk::umad {
+
+/// A line for the console.
+struct Command {
+    std::string_view line;
+    bool json = false;
+    bool from_owner = true;  ///< and not from a member of the group
+};
 
 /// The program around a Server: it has the adapters, and the console. Only the server's thread
 /// calls it. What find_node(), open() and execute() throw goes to the client that asked.
@@ -28,7 +33,7 @@ public:
     /// How long the adapters can go unpolled, if step() found nothing to do.
     virtual Clock::Duration longest_sleep() noexcept = 0;
 
-    virtual std::string execute(std::string_view command, bool json) = 0;
+    virtual std::string execute(const Command& command) = 0;
 };
 
 }  // namespace ibdk::umad

@@ -118,10 +118,14 @@ Server::Answer Server::answer(Client& client, std::string_view packet) {
         client.session->unregister_agent(request->agent);
         return result;
     case Operation::execute:
-    case Operation::execute_json:
-        result.attachments.push_back(
-            make_attachment(host_.execute(packet, request->operation == Operation::execute_json)));
+    case Operation::execute_json: {
+        const Command command{.line = packet,
+                              .json = request->operation == Operation::execute_json,
+                              .from_owner =
+                                  peer_credentials(client.socket.get()).uid == ::geteuid()};
+        result.attachments.push_back(make_attachment(host_.execute(command)));
         return result;
+    }
     }
     reject("unknown request {}", raw(request->operation));
 }

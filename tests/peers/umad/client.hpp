@@ -89,12 +89,10 @@ inline Buffer vendor_mad(int lid, std::uint32_t tid, std::uint8_t method = UMAD_
 /// An open port. Set-up throws; the rest returns what libibumad does.
 class Port {
 public:
-    explicit Port(const char* adapter = nullptr) {
-        umad_port_t port{};
-        if (umad_get_port(adapter, 0, &port) < 0 || (id = umad_open_port(adapter, 0)) < 0)
+    explicit Port(const char* adapter = nullptr)
+        : id(umad_open_port(adapter, adapter != nullptr ? 1 : UMAD_ANY_PORT)) {
+        if (id < 0)
             throw std::runtime_error("cannot open a port");
-        lid = static_cast<int>(port.base_lid);
-        umad_release_port(&port);
     }
     ~Port() { umad_close_port(id); }
     Port(const Port&) = delete;
@@ -149,12 +147,19 @@ public:
         reply.umad()->addr.qkey = htobe32(UMAD_QKEY);
         reply.mad().tid = request.mad().tid;
         reply.mad().method = UMAD_METHOD_GET_RESP;
-        const int timeout_ms = reply.length > mad_size ? 2000 : 0;
+        const int timeout_ms = reply.length > mad_size ? patience_ms : 0;
         return send(static_cast<int>(request.umad()->agent_id), std::move(reply), timeout_ms, 20);
     }
 
-    int id = -1;
-    int lid = 0;
+    int id;
 };
+
+inline int lid_of(const char* adapter) {
+    umad_port_t port{};
+    if (umad_get_port(adapter, 1, &port) < 0)
+        throw std::runtime_error("cannot query a port");
+    umad_release_port(&port);
+    return static_cast<int>(port.base_lid);
+}
 
 }  // namespace peer

@@ -120,12 +120,13 @@ TEST(Served, AClientThatNeverReadsIsHeldBackAndLosesNothing) {
 TEST(Served, ClientsThatWaitForASilentPeerLeaveRoomForOthers) {
     const Port silent("mlx5_1");
     silent.add_agent(vendor_class, {UMAD_METHOD_GET});
+    const int silent_lid = lid_of("mlx5_1");
     std::list<Port> hogs;
     for (int index = 0; index < 64; ++index) {
         const Port& port = hogs.emplace_back("mlx5_0");
         const int agent = port.add_agent(vendor_class);
         for (std::uint32_t tid = 0; tid < 250; ++tid)
-            ASSERT_EQ(port.send(agent, vendor_mad(silent.lid, tid), 3'600'000), 0);
+            ASSERT_EQ(port.send(agent, vendor_mad(silent_lid, tid), 3'600'000), 0);
     }
     EXPECT_FALSE(Bystander().harmed());
 }
@@ -139,7 +140,7 @@ TEST(Served, ClientsKilledUnderLoadHarmNobodyAndFreeTheirMethods) {
             const int agent = port.add_agent(UMAD_CLASS_SUBN_DIRECTED_ROUTE);
             ::raise(SIGSTOP);
             // Longer than the ring, so that some deaths fall in the middle of a message.
-            Buffer message = vendor_mad(port.lid, 0, UMAD_METHOD_SEND, 300'000);
+            Buffer message = vendor_mad(lid_of("mlx5_0"), 0, UMAD_METHOD_SEND, 300'000);
             for (;; ++message.mad().tid) {
                 port.send(vendor, message, 0);
                 for (std::uint32_t tid = 0; tid < 100; ++tid)
@@ -193,7 +194,7 @@ TEST(Served, AClientWithABrokenRingIsCutOff) {
 TEST(Served, ASendThatTheMadLayerRefusesComesBackWithAStatus) {
     const Port port("mlx5_0");
     const int agent = port.add_agent(vendor_class);
-    Buffer on_empty_entry = vendor_mad(port.lid, 1);
+    Buffer on_empty_entry = vendor_mad(lid_of("mlx5_0"), 1);
     umad_set_pkey(on_empty_entry.umad(), 100);
     ASSERT_EQ(port.send(agent, on_empty_entry), 0);
     EXPECT_EQ(umad_status(port.next().umad()), EINVAL);

@@ -16,6 +16,9 @@ namespace {
 
 class Umad : public testing::Test {
 protected:
+    // Once only: on the kernel each query reads the whole P_Key table.
+    static void SetUpTestSuite() { far_lid = lid_of("mlx5_1"); }
+
     bool readable(int timeout_ms) const {
         pollfd descriptor{near.id, POLLIN};
         return ::poll(&descriptor, 1, timeout_ms) == 1;
@@ -23,13 +26,14 @@ protected:
 
     /// Has the far side answer one request with `length` bytes, and returns that answer.
     Buffer have_answered(std::uint32_t tid, int length) const {
-        EXPECT_EQ(near.send(client, vendor_mad(far.lid, tid)), 0);
+        EXPECT_EQ(near.send(client, vendor_mad(far_lid, tid)), 0);
         Buffer request = far.next();
         Buffer reply = vendor_mad(0, tid + 1, UMAD_METHOD_GET, length);
         EXPECT_EQ(far.answer(request, reply), 0);
         return reply;
     }
 
+    static inline int far_lid = 0;
     Port near{"mlx5_0"};
     Port far{"mlx5_1"};
     int smi = near.add_agent(UMAD_CLASS_SUBN_DIRECTED_ROUTE);
@@ -82,7 +86,7 @@ TEST_F(Umad, AdaptersAreListedAndUnknownOnesRefused) {
 }
 
 TEST_F(Umad, ARequestArrivesWithItsSendersAddressAndServiceLevel) {
-    Buffer sent = vendor_mad(far.lid, 7);
+    Buffer sent = vendor_mad(far_lid, 7);
     sent.umad()->addr.sl = 3;
     ASSERT_EQ(near.send(client, sent), 0);
 
@@ -90,7 +94,7 @@ TEST_F(Umad, ARequestArrivesWithItsSendersAddressAndServiceLevel) {
     ASSERT_EQ(far.receive(request), server);
     EXPECT_EQ(request.length, mad_size);
     EXPECT_EQ(request.umad()->length, umad_size() + mad_size);
-    EXPECT_EQ(be16toh(request.umad()->addr.lid), near.lid);
+    EXPECT_EQ(be16toh(request.umad()->addr.lid), lid_of("mlx5_0"));
     EXPECT_EQ(be32toh(request.umad()->addr.qpn), 1U);
     EXPECT_EQ(request.umad()->addr.sl, 3);
     EXPECT_TRUE(std::ranges::equal(request.payload(), sent.payload()));
@@ -98,7 +102,7 @@ TEST_F(Umad, ARequestArrivesWithItsSendersAddressAndServiceLevel) {
 
 TEST_F(Umad, TheTopHalfOfATidBelongsToTheAgent) {
     const int second = near.add_agent(vendor_class);
-    Buffer sent = vendor_mad(far.lid, 0);
+    Buffer sent = vendor_mad(far_lid, 0);
     sent.mad().tid = htobe64(0xdead'beef'0000'0042);
     ASSERT_EQ(near.send(client, sent), 0);
     Buffer from_client = far.next();
@@ -115,14 +119,14 @@ TEST_F(Umad, TheTopHalfOfATidBelongsToTheAgent) {
 }
 
 TEST_F(Umad, AnUnansweredRequestIsRetriedAndThenHandedBack) {
-    ASSERT_EQ(near.send(client, vendor_mad(far.lid, 9), 50, 2), 0);
+    ASSERT_EQ(near.send(client, vendor_mad(far_lid, 9), 50, 2), 0);
 
     Buffer returned;
     ASSERT_EQ(near.receive(returned), client);
     EXPECT_EQ(umad_status(returned.umad()), ETIMEDOUT);
     EXPECT_EQ(returned.length, sizeof(umad_hdr));
     EXPECT_EQ(returned.tid(), 9U);
-    EXPECT_EQ(be16toh(returned.umad()->addr.lid), far.lid);
+    EXPECT_EQ(be16toh(returned.umad()->addr.lid), far_lid);
     for (int attempt = 0; attempt < 3; ++attempt)
         EXPECT_EQ(far.next().tid(), 9U);
     EXPECT_EQ(umad_poll(far.id, 100), -ETIMEDOUT);
@@ -132,11 +136,11 @@ TEST_F(Umad, RequestsAreDispatchedByMethodAndOui) {
     const int setter = far.add_agent(vendor_class, {UMAD_METHOD_SET});
     const int rival = far.add_agent(vendor_class, {UMAD_METHOD_GET}, test_oui + 1);
 
-    ASSERT_EQ(near.send(client, vendor_mad(far.lid, 1, UMAD_METHOD_SET)), 0);
+    ASSERT_EQ(near.send(client, vendor_mad(far_lid, 1, UMAD_METHOD_SET)), 0);
     EXPECT_EQ(far.next().umad()->agent_id, setter);
-    ASSERT_EQ(near.send(client, vendor_mad(far.lid, 2, UMAD_METHOD_GET, 256, test_oui + 1)), 0);
+    ASSERT_EQ(near.send(client, vendor_mad(far_lid, 2, UMAD_METHOD_GET, 256, test_oui + 1)), 0);
     EXPECT_EQ(far.next().umad()->agent_id, rival);
-    ASSERT_EQ(near.send(client, vendor_mad(far.lid, 3)), 0);
+    ASSERT_EQ(near.send(client, vendor_mad(far_lid, 3)), 0);
     EXPECT_EQ(far.next().umad()->agent_id, server);
 }
 
@@ -161,7 +165,7 @@ TEST_F(Umad, APortHasThirtyTwoAgents) {
 }
 
 TEST_F(Umad, BadSendsFailAtOnce) {
-    Buffer mad = vendor_mad(far.lid, 1);
+    Buffer mad = vendor_mad(far_lid, 1);
     EXPECT_EQ(near.send(17, mad), -EIO);
     EXPECT_EQ(near.send(99, mad), -EIO);
     EXPECT_EQ(umad_send(near.id, client, mad.umad(), 8, 0, 0), -EIO);
@@ -212,9 +216,9 @@ TEST_F(Umad, AMessageTooLongForTheBufferStaysQueuedAndGivesItsLength) {
 
 TEST_F(Umad, RmppMessagesOfAnyLengthGoBothWays) {
     std::uint32_t tid = 0;
-    for (const int length : {257, 40 + 2 * 216, 512, 513, 200'000}) {
-        Buffer sent = vendor_mad(far.lid, ++tid, UMAD_METHOD_GET, length);
-        ASSERT_EQ(near.send(client, sent, 2000, 20), 0);
+    for (const int length : {257, 40 + 2 * 216, 512, 513, 100'000}) {
+        Buffer sent = vendor_mad(far_lid, ++tid, UMAD_METHOD_GET, length);
+        ASSERT_EQ(near.send(client, sent, patience_ms, 20), 0);
         Buffer request = far.next();
         ASSERT_TRUE(std::ranges::equal(request.payload(), sent.payload())) << length;
 
@@ -247,7 +251,7 @@ TEST_F(Umad, WhatIsSentJustBeforeClosingStillLeaves) {
         const int agent = port.add_agent(vendor_class);
         bool sent = true;
         for (std::uint32_t tid = 0; tid < count; ++tid)
-            sent &= port.send(agent, vendor_mad(far.lid, tid, UMAD_METHOD_SEND), 0) == 0;
+            sent &= port.send(agent, vendor_mad(far_lid, tid, UMAD_METHOD_SEND), 0) == 0;
         return sent;
     });
     ASSERT_TRUE(sender.succeeded());

@@ -11,7 +11,6 @@ namespace {
 
 using namespace peer;
 
-constexpr int timeout_ms = 5000;
 constexpr int retries = 10;
 
 void expect_payload(Buffer& message, std::uint32_t seed, int length) {
@@ -43,7 +42,7 @@ void request(int lid, std::span<char*> lengths) {
     std::uint32_t tid = 0;
     for (const char* word : lengths) {
         const int length = std::stoi(word);
-        if (port.send(agent, vendor_mad(lid, ++tid, UMAD_METHOD_GET, length), timeout_ms, retries))
+        if (port.send(agent, vendor_mad(lid, ++tid, UMAD_METHOD_GET, length), patience_ms, retries))
             throw std::runtime_error("cannot send");
         Buffer reply = port.next();
         expect_payload(reply, ~tid, length);

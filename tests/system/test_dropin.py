@@ -1,0 +1,129 @@
+"""The libibumad drop-in and ibdk-serve, as a plain libibumad program meets them."""
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from served import LAB, Server, background, eventually, serving
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving("--sim", "mlx5,mlx5") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def dropin(build_dir):
+    return build_dir / "lib" / "umad" / "dropin" / "libibumad.so.3"
+
+
+def umad_symbols(run, path, *options):
+    listing = run("nm", "-D", *options, path).stdout
+    return set(re.findall(r"(umad_\w+)@+(IBUMAD_[\d.]+)", listing))
+
+
+def test_every_symbol_of_libibumad_is_there_with_its_version(run, dropin):
+    libdir = run("pkg-config", "--variable=libdir", "libibumad").stdout.strip()
+    installed = umad_symbols(run, f"{libdir}/libibumad.so.3", "--defined-only")
+    newer = {("umad_open_smi_port", "IBUMAD_1.3"), ("umad_get_smi_gsi_pairs", "IBUMAD_1.4"),
+             ("umad_get_smi_gsi_pair_by_ca_name", "IBUMAD_1.4")}
+    assert len(installed) > 30
+    assert umad_symbols(run, dropin, "--defined-only") == installed | newer
+
+
+def test_the_dropin_links_neither_dpdk_nor_ibdk(run, dropin):
+    needed = run("ldd", dropin).stdout
+    assert "libc.so" in needed
+    assert not re.search("librte|libibdk", needed)
+
+
+def test_the_calls_of_newer_releases_choose_a_port(server):
+    script = """if True:
+        import ctypes, struct
+        umad = ctypes.CDLL("libibumad.so.3")
+        def show(pair):
+            smi, smi_port, gsi, gsi_port = struct.unpack("20sI20sI", pair)
+            print(smi.rstrip(b"\\0").decode(), smi_port, gsi.rstrip(b"\\0").decode(), gsi_port)
+        pairs = ctypes.create_string_buffer(4 * 48)
+        print(umad.umad_get_smi_gsi_pairs(pairs, ctypes.c_size_t(4)))
+        show(pairs[48:96])
+        print(umad.umad_get_smi_gsi_pair_by_ca_name(None, 0, pairs, 1))
+        show(pairs[:48])
+        print(umad.umad_get_smi_gsi_pair_by_ca_name(b"mlx5_7", 0, pairs, 1))
+        print(umad.umad_open_smi_port(b"mlx5_1", 1) >= 0)
+    """
+    assert server.run("/usr/bin/python3", "-c", script).splitlines() == [
+        "2", "mlx5_1 0 mlx5_1 0", "0", "mlx5_0 1 mlx5_0 1", "-19", "True"]
+
+
+@pytest.mark.parametrize("suite", ["Umad", "Served"])
+def test_a_libibumad_programs_own_tests_pass(server, suite):
+    report = server.run("umad-tests", f"--gtest_filter={suite}.*", timeout=600)
+    assert re.search(r"PASSED  \] [1-9]", report)
+    eventually(lambda: server.console("clients") == [])
+
+
+def test_an_idle_server_hardly_runs():
+    def cpu_seconds(pid):
+        user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    with serving("--topology", LAB) as server, server.start("ibping", "-S"):
+        eventually(lambda: server.console("clients"))
+        before = cpu_seconds(server.process.pid)
+        time.sleep(2)
+        assert cpu_seconds(server.process.pid) - before < 0.2
+
+
+def test_a_waiting_client_learns_of_the_servers_death_and_a_new_server_starts(run, tmp_path):
+    command = ["ibdk-serve", "--topology", LAB, "--directory", tmp_path / "server"]
+    with background(*command, stdout=subprocess.PIPE) as process:
+        server = Server(process)
+        with server.start("umad-load", 2**31, 1) as client:
+            eventually(lambda: server.console("clients"))
+            process.kill()
+            assert client.wait(60) == 1
+    assert "no server in" in run(*server.command("true"), status=1).stderr
+
+    with background(*command, stdout=subprocess.PIPE) as process:
+        assert "100 round trips" in Server(process).run("umad-load", 100, 8)
+        assert "another server is running" in run(*command, status=1).stderr
+
+
+def test_the_console_reads_standard_input_and_survives_bad_commands(run):
+    result = run("ibdk-serve", "--temporary", "--topology", LAB,
+                 input="frobnicate\n\n# a comment\nhelp\nclients\nquit\nhelp\n")
+    assert "frobnicate" in result.stderr
+    assert result.stdout.count("stop the server") == 1
+    assert result.stdout.endswith("no clients\n")
+    assert not Path(result.stdout.split("\n")[0].partition("=")[2]).exists()
+
+
+def test_console_commands_run_from_a_script(run, server):
+    console = ["ibdk-console", "--server", server.directory]
+    server.run("umad-load", 10, 1)
+    assert [port["port"] for port in server.console("served")] == ["mlx5_0/1", "mlx5_1/1"]
+    assert server.console("served")[0]["answered"] >= 10
+
+    result = run(*console, input="served\nfrobnicate\nhelp\n", status=1)
+    assert len(result.stdout.splitlines()) == 2
+    assert len(result.stderr.splitlines()) == 1 and "frobnicate" in result.stderr
+
+
+@pytest.mark.parametrize("options, status, message", [
+    (["--sim", "mlx5:ethernet"], 1, "Ethernet mode"),
+    (["--sim", "mlx5", "--topology", LAB], 2, "--sim"),
+    (["--topology", LAB, "--group", "no-such-group"], 2, "no-such-group")])
+def test_a_server_that_cannot_start_says_why_in_one_line(run, options, status, message):
+    errors = run("ibdk-serve", "--temporary", *options, status=status).stderr
+    assert len(errors.splitlines()) == 1 and message in errors
+
+
+def test_an_adapter_without_qp0_still_carries_other_classes():
+    with serving("--sim", "mlx5:no-smi,mlx5") as server:
+        server.run("umad-load", 1, 1, status=1)
+        other = re.search(r"Base lid: (\d+)", server.run("ibstat", "mlx5_1"))[1]
+        assert f"Lid {other} port 1" in server.run("perfquery", "-C", "mlx5_0", other, 1)

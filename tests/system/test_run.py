@@ -1,0 +1,126 @@
+"""ibdk-run: statuses, nesting, messages, and what it leaves behind."""
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from served import LAB, background, eventually
+
+PRIVATE = ["ibdk-run", "--topology", LAB]
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    """An environment whose TMPDIR is empty, and marks the processes that are started in it."""
+    (tmp_path / "tmp").mkdir()
+    return {**os.environ, "TMPDIR": str(tmp_path / "tmp")}
+
+
+def leftovers(environment):
+    found = list(Path(environment["TMPDIR"]).iterdir())
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if (process / "cwd").readlink() == Path(environment["TMPDIR"]).parent:
+                found.append(process)
+        except OSError:
+            pass
+    return found
+
+
+@pytest.mark.parametrize("script, status", [("exit 0", 0), ("exit 42", 42), ("kill -9 $$", 137)])
+def test_the_commands_status_is_returned(run, script, status):
+    result = run(*PRIVATE, "--", "sh", "-c", script, status=status)
+    assert result.stdout + result.stderr == ""
+
+
+def test_the_command_has_the_standard_streams_to_itself(run):
+    result = run(*PRIVATE, "--opensm", "--", "sh", "-c", "cat; echo two >&2", input="one\n")
+    assert (result.stdout, result.stderr) == ("one\n", "two\n")
+
+
+def test_the_default_node_is_the_one_the_file_was_initiated_from_else_the_first(run, tmp_path):
+    query = ["--", "smpquery", "-D", "nodedesc", 0]
+    assert "alpha" in run(*PRIVATE, *query).stdout
+    plain = tmp_path / "plain.topo"
+    plain.write_text(LAB.read_text().replace("Initiated", "Started"))
+    assert "foxtrot" in run("ibdk-run", "--topology", plain, *query).stdout
+
+
+def test_an_inner_run_joins_the_fabric_and_inherits_the_node(run):
+    script = """smpquery -D nodedesc 0
+                ibdk-run -- smpquery -D nodedesc 0
+                ibdk-run --node 0x0200000000000500 -- smpquery -D nodedesc 0
+                ibdk-run --node "delta mlx5_0" -- sminfo
+                ibdk-run --topology fat-tree:4 -- ibhosts | wc -l"""
+    lines = run(*PRIVATE, "--node", "bravo", "--opensm", "--", "sh", "-ec", script).stdout
+    first, second, third, manager, hosts = lines.splitlines()
+    assert first.endswith("bravo mlx5_0") and second == first and third.endswith("echo mlx5_0")
+    assert "sm guid 0x200000000000201" in manager and "SMINFO_MASTER" in manager
+    assert hosts == "4"
+
+
+def test_nothing_is_left_behind_not_even_a_daemon(run, scratch, tmp_path):
+    script = """ibdk-run --node bravo -- ibping -S &
+                ibdk-run --node delta -- opensm --daemon --log_file "$OSM_TMP_DIR/standby.log"
+                until grep -qs STANDBY "$OSM_TMP_DIR/standby.log"; do sleep 0.05; done
+                dirname "$IBDK_OPENSM_LOG"; ls "$(dirname "$IBDK_OPENSM_LOG")" """
+    output = run(*PRIVATE, "--opensm", "--", "sh", "-ec", script, env=scratch, cwd=tmp_path).stdout
+    assert f"\n{scratch['TMPDIR']}/" in output and "guid2lid" in output
+    assert leftovers(scratch) == []
+    assert [path.name for path in tmp_path.iterdir()] == ["tmp"]
+
+
+@pytest.mark.parametrize("number, status", [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_nothing_is_left_behind_after_a_signal(scratch, tmp_path, number, status):
+    with background(*PRIVATE, "--opensm", "--", "sh", "-c", "echo up; exec sleep 3600",
+                    stdout=subprocess.PIPE, env=scratch, cwd=tmp_path) as process:
+        assert process.stdout.readline() == "up\n"
+        assert len(leftovers(scratch)) == 5  # the directory, and four processes
+        process.send_signal(number)
+        assert process.wait(60) == status
+    eventually(lambda: leftovers(scratch) == [])
+
+
+def test_opensm_takes_arguments_and_can_keep_its_files(run, tmp_path):
+    output = run(*PRIVATE, "--opensm", "--opensm-arg=--lmc=2", "--opensm-dir", tmp_path / "sm",
+                 "--", "ibstat").stdout
+    assert "LMC: 2" in output
+    assert "SUBNET UP" in (tmp_path / "sm" / "opensm.log").read_text()
+    assert "0x0200000000000101" in (tmp_path / "sm" / "guid2lid").read_text()
+
+
+@pytest.mark.parametrize("words, status, message", [
+    (["--topology", LAB], 2, "name a command"),
+    (["--topology", LAB, "--partitions", "bad.conf", "--", "true"], 2, "needs --opensm"),
+    (["--topology", "missing.topo", "--", "true"], 1, "missing.topo"),
+    (["--topology", "bad.conf", "--", "true"], 1, "bad.conf"),
+    (["--topology", LAB, "--node", "zulu", "--", "true"], 1, "zulu"),
+    (["--topology", LAB, "--node", "leaf1", "--", "true"], 1, "is a switch"),
+    (["--topology", LAB, "--opensm", "--partitions", "no.conf", "--", "true"], 1, "no.conf"),
+    (["--topology", LAB, "--opensm", "--partitions", "bad.conf", "--", "true"], 1, "line 2"),
+    (["--topology", LAB, "--opensm", "--opensm-arg=--frobnicate", "--", "true"], 1, "frobnicate"),
+    (["--topology", LAB, "--", "no-such-program"], 127, "no-such-program"),
+    (["--server", "nowhere", "--", "true"], 1, "start ibdk-serve"),
+])
+def test_a_mistake_gets_one_line(run, scratch, tmp_path, words, status, message):
+    (tmp_path / "bad.conf").write_text("Default=0x7fff : ALL=full;\nblue=0x0002 : nobody;\n")
+    result = run("ibdk-run", *words, status=status, env=scratch, cwd=tmp_path)
+    assert result.stdout == ""
+    assert len(result.stderr.splitlines()) == 1 and message in result.stderr
+    assert leftovers(scratch) == []
+
+
+def test_an_installed_tree_works_wherever_it_is_and_without_privilege(run, build_dir):
+    unprivileged = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        run("meson", "install", "-C", build_dir, "--no-rebuild", "--destdir", folder)
+        program, = Path(folder).rglob("ibdk-run")
+        script = "ibdk-console clients; iblinkinfo; ldd $(command -v ibstat)"
+        output = run(*(unprivileged if os.geteuid() == 0 else []), program,
+                     "--topology", "fat-tree:4", "--opensm", "--", "sh", "-ec", script,
+                     env={"PATH": "/usr/bin:/bin"}, cwd="/").stdout
+    assert "Active/" in output and "Initialize/" not in output
+    assert f"libibumad.so.3 => {folder}/" in output
