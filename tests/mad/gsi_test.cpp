@@ -277,8 +277,9 @@ TEST_P(Gsi, RewritingTheTableUnderLoadLeaksNothingAndEndsEachTransactionOnce) {
         }
         ASSERT_TRUE(run_until([&] { return client->agent.outstanding() < 100; }));
     }
+    ASSERT_TRUE(
+        run_until([&] { return service(0).outstanding() + service(1).outstanding() == 0; }));
     set_pkeys(0, all);
-    ASSERT_TRUE(run_until([&] { return service(0).outstanding() == 0; }));
     run_for(2s);
 
     std::vector<std::uint64_t> ended = client->cookies();
