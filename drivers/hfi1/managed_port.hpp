@@ -1,0 +1,154 @@
+// The port as its management agents see it. The chip has no agents of its own, so the host's SMA
+// and PMA translate between MADs and this interface, which knows no MAD.
+//
+// Codes are those of Omni-Path's PortInfo. Every call is made with the device's control lock held.
+#pragma once
+
+#include <ibdk/port.hpp>
+
+#include <array>
+#include <string>
+
+namespace ibdk::hfi1 {
+
+inline constexpr std::size_t data_vl_count = 8;
+inline constexpr std::uint8_t management_vl = 15;
+inline constexpr std::uint8_t management_sc = 15;
+inline constexpr std::size_t pkey_count = 16;
+inline constexpr std::uint16_t largest_mtu_bytes = 10240;
+
+/// Indexed by SL or by SC.
+using ClassMap = std::array<std::uint8_t, 32>;
+
+enum class PhysicalState : std::uint8_t {
+    unchanged = 0,
+    polling = 2,
+    disabled = 3,
+    training = 4,
+    link_up = 5,
+    offline = 9,
+};
+
+// Bits of LinkWidth, LinkSpeed and each nibble of PortLTPCRCMode.
+inline constexpr std::uint16_t all_link_widths = 0xf;
+inline constexpr std::uint16_t link_speed_25g = 0x2;
+inline constexpr std::uint8_t supported_crc_modes = 0x7;
+
+/// The neighbour's buffer space that each VL may use, in allocation units.
+struct BufferControl {
+    struct Limits {
+        std::uint16_t dedicated = 0;
+        std::uint16_t shared = 0;
+        bool operator==(const Limits&) const = default;
+    };
+
+    std::uint16_t overall_shared = 0;
+    std::array<Limits, 16> vls{};  ///< 0 to 7, and 15
+    bool operator==(const BufferControl&) const = default;
+};
+
+struct ArbitrationEntry {
+    std::uint8_t vl = 0;
+    std::uint8_t weight = 0;
+    bool operator==(const ArbitrationEntry&) const = default;
+};
+
+/// What a fabric manager sets and the driver acts on. The agents keep the rest, such as the M_Key.
+struct PortSettings {
+    std::uint32_t lid = 0;  ///< up to 24 bits
+    std::uint8_t lmc = 0;
+    std::uint32_t sm_lid = 0;
+    std::uint8_t sm_sl = 0;
+    std::uint8_t subnet_timeout = 0;
+    std::uint64_t subnet_prefix = 0xfe80ULL << 48;
+
+    std::array<Pkey, pkey_count> pkeys{Pkey(), Pkey(0x7fff)};
+    ClassMap sl_to_sc{};
+    ClassMap sc_to_sl{};
+    ClassMap sc_to_vlt{};   ///< ours, for sending
+    ClassMap sc_to_vlnt{};  ///< the neighbour's
+    std::uint8_t operational_vls = data_vl_count;
+    std::array<std::uint16_t, 16> vl_mtu_bytes{};  ///< 0 to 7, and 15; zero for a VL out of use
+    BufferControl buffers;
+    std::array<ArbitrationEntry, 16> low_arbitration{};
+    std::array<ArbitrationEntry, 16> high_arbitration{};
+    std::uint8_t vl_high_limit = 0;
+
+    // These take effect when the link next trains.
+    std::uint16_t link_width_enabled = all_link_widths;
+    std::uint16_t link_speed_enabled = link_speed_25g;
+    std::uint8_t crc_modes_enabled = supported_crc_modes;
+
+    /// Go from Armed to Active when the neighbour does.
+    bool active_optimize = false;
+};
+
+struct PortIdentity {
+    Guid guid{};  ///< of the node and of its one port
+    Guid system_image_guid{};
+    std::uint16_t device_id = 0;
+    std::uint8_t revision = 0;
+    std::string description;
+};
+
+struct PortStatus {
+    ibv_port_state state = IBV_PORT_DOWN;
+    PhysicalState physical = PhysicalState::offline;
+    std::uint32_t capability_mask = 0;  ///< the bits given to Port::modify_capabilities()
+    std::uint8_t port_type = 0;
+    std::uint16_t link_width_active = 0;
+    std::uint16_t link_speed_active = 0;
+    std::uint8_t crc_mode_active = 0;
+
+    Guid neighbor_guid{};
+    std::uint8_t neighbor_port = 0;
+    bool neighbor_is_switch = false;
+    bool neighbor_fm_security_bypassed = false;
+    bool neighbor_normal = false;  ///< it is Armed or Active
+    bool management_allowed = false;
+
+    // Our receive buffer, as offered to the neighbour.
+    std::uint8_t vau = 0;  ///< an allocation unit is 8 << vau bytes
+    std::uint8_t vcu = 0;
+    std::uint16_t vl15_credits = 0;
+    std::uint16_t link_credits = 0;
+};
+
+/// Totals since the driver started. An agent clears a counter by remembering its value.
+struct PortCounters {
+    std::uint64_t xmit_flits = 0;
+    std::uint64_t rcv_flits = 0;
+    std::uint64_t xmit_packets = 0;
+    std::uint64_t rcv_packets = 0;
+    std::uint64_t multicast_xmit_packets = 0;
+    std::uint64_t multicast_rcv_packets = 0;
+    std::uint64_t rcv_errors = 0;
+    std::uint64_t xmit_discards = 0;
+    std::uint64_t link_downed = 0;
+    std::uint64_t pkey_violations = 0;
+    std::uint64_t qkey_violations = 0;
+};
+
+class ManagedPort {
+public:
+    virtual ~ManagedPort() = default;
+
+    virtual const PortIdentity& identity() const noexcept = 0;
+    virtual PortStatus status() = 0;
+    virtual PortCounters counters() = 0;
+
+    virtual const PortSettings& settings() const noexcept = 0;
+    /// Programs what differs, and raises the LID, GID, SM and P_Key events that follow from it.
+    /// The caller has checked the values. Throws Error if the chip does not respond.
+    virtual void apply(const PortSettings& settings) = 0;
+
+    /// Init to Armed, or Armed to Active, and tells the neighbour. Returns false, changing
+    /// nothing, from another state, or if a data VL has an MTU or credits but not both.
+    virtual bool advance_to(ibv_port_state state) = 0;
+    /// Takes the link down into `polling` or `disabled`, once the SMA's reply has had time to
+    /// leave.
+    virtual void take_down(PhysicalState next) = 0;
+    virtual void raise_client_reregister() = 0;
+};
+
+}  // namespace ibdk::hfi1
