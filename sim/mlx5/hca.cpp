@@ -45,7 +45,7 @@ Hca::Hca(Chip& chip, AdapterNode& node, const Profile& profile, const Settings& 
       srqs("SRQ", first_srq, 1U << limits::log_srqs),
       qps("QP", first_qp, 1U << settings.log_max_qp),
       scheduler(qps),
-      ports(node, qps, profile.has_smi) {}
+      ports(node, qps, profile) {}
 
 Hca::~Hca() = default;
 

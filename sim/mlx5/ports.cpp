@@ -40,8 +40,8 @@ std::optional<DropReason> reason_of(Verdict verdict, const wire::PacketView& pac
 
 }  // namespace
 
-Ports::Ports(AdapterNode& node, const ObjectTable<Qp>& qps, bool has_smi)
-    : node_(node), qps_(qps), has_smi_(has_smi), ports_(node.port_count()) {
+Ports::Ports(AdapterNode& node, const ObjectTable<Qp>& qps, const Profile& profile)
+    : node_(node), qps_(qps), profile_(profile), ports_(node.port_count()) {
     for (const NodePort& port : node.ports())
         renew_view(port);
 }
@@ -107,7 +107,7 @@ void Ports::deliver(const NodePort& port, const wire::PacketView& packet) noexce
 
     if (qpn <= gsi_qpn) {
         Qp* qp = ports_[port.number - 1].special[raw(qpn)];
-        if (takes_packets(qp) && (qpn == gsi_qpn || has_smi_))
+        if (takes_packets(qp) && !is_for_firmware(qpn, packet))
             return offer(*qp, port.number, packet);
         return node_.answer(port.number, packet);
     }
@@ -116,6 +116,18 @@ void Ports::deliver(const NodePort& port, const wire::PacketView& packet) noexce
     if (qp == nullptr || qp->type() == QpType::smi || qp->type() == QpType::gsi)
         return node_.drop(port.number, DropReason::no_queue_pair, packet);
     offer(*qp, port.number, packet);
+}
+
+bool Ports::is_for_firmware(Qpn qpn, const wire::PacketView& packet) const noexcept {
+    if (qpn == smi_qpn)
+        return !profile_.has_smi;
+    if (!profile_.ib_virt || packet.payload().size() != wire::mad_size)
+        return false;
+    // With vport counters, Linux's process_pma_cmd() builds replies with no MAD header, which
+    // serve only sysfs. From that it is inferred that firmware answers those from the wire.
+    const wire::MadHeader& header = wire::MadHeader::at(packet.payload().data());
+    return header.get(wire::MadHeader::mgmt_class) == UMAD_CLASS_PERF_MGMT &&
+           (header.get(wire::MadHeader::method) & UMAD_METHOD_RESP_MASK) == 0;
 }
 
 void Ports::deliver_multicast(std::uint8_t port, const wire::PacketView& packet,

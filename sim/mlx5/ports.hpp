@@ -4,6 +4,7 @@
 #include "lib/transport/host.hpp"
 #include "sim/fabric/adapter_node.hpp"
 #include "sim/mlx5/object_table.hpp"
+#include "sim/mlx5/profile.hpp"
 
 #include <map>
 
@@ -13,7 +14,7 @@ class Qp;
 
 class Ports {
 public:
-    Ports(AdapterNode& node, const ObjectTable<Qp>& qps, bool has_smi);
+    Ports(AdapterNode& node, const ObjectTable<Qp>& qps, const Profile& profile);
     ~Ports();
 
     const transport::PortView& view(std::uint8_t port) const noexcept {
@@ -46,13 +47,14 @@ private:
         std::vector<std::byte> bytes;
     };
 
+    bool is_for_firmware(Qpn qpn, const wire::PacketView& packet) const noexcept;
     void deliver_multicast(std::uint8_t port, const wire::PacketView& packet,
                            std::uint32_t excluded_qpn) noexcept;
     void offer(Qp& qp, std::uint8_t port, const wire::PacketView& packet) noexcept;
 
     AdapterNode& node_;
     const ObjectTable<Qp>& qps_;
-    bool has_smi_;
+    const Profile& profile_;
     std::vector<Port> ports_;
     std::map<Gid, std::vector<Use<Qp>>> groups_;
     std::vector<LoopedPacket> looped_;

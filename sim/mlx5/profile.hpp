@@ -37,7 +37,8 @@ struct Profile {
     bool set_deth_sqpn = true;
     /// Whether the old value of an atomic can be returned in host order, not only big-endian.
     bool host_order_atomics = true;
-    /// Ports are described by the vport commands, and counted by vport counters.
+    /// Ports are described by the vport commands, and counted by vport counters. Firmware
+    /// answers performance MADs itself.
     bool ib_virt = false;
     /// Without it QP0 carries nothing, and firmware answers SMPs itself.
     bool has_smi = true;

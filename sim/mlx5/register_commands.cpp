@@ -1,6 +1,7 @@
 #include "sim/mlx5/register_commands.hpp"
 
 #include "lib/wire/pm_attributes.hpp"
+#include "sim/fabric/link.hpp"
 #include "sim/mlx5/port_commands.hpp"
 
 #include <algorithm>
@@ -48,13 +49,10 @@ std::uint16_t width_bit(wire::LinkWidth width) noexcept {
 
 void describe_rate(const NodePort& port, hw::Ptys& value) {
     require(value.get(hw::Ptys::proto_mask) == hw::Ptys::infiniband, "only InfiniBand is modelled");
-    // SDR to QDR are bits 0 to 2, and FDR and beyond start at bit 4.
-    const std::uint16_t extended = port.info.get(PortInfo::link_speed_ext_active);
     value
         .set(hw::Ptys::ib_link_width_oper,
              width_bit(wire::LinkWidth{port.info.get(PortInfo::link_width_active)}))
-        .set(hw::Ptys::ib_proto_oper,
-             extended != 0 ? extended << 4 : port.info.get(PortInfo::link_speed_active));
+        .set(hw::Ptys::ib_proto_oper, 1U << raw(active_rate(port).speed));
 }
 
 void describe_lanes(const NodePort& port, hw::Pvlc& value) noexcept {
