@@ -16,7 +16,7 @@ readonly guest_packages=(qemu-system-x86 kmod xz-utils)
 readonly bench_packages=(ibsim-utils libumad2sim0 infiniband-diags opensm)
 readonly test_packages=(
     "${guest_packages[@]}" "${bench_packages[@]}"
-    libgmock-dev libgtest-dev librapidcheck-dev python3-pytest
+    libgmock-dev libgtest-dev libibmad-dev librapidcheck-dev python3-pytest
     ibverbs-providers ibverbs-utils iproute2 iputils-ping perftest procps python3-pyverbs
     rdma-core tshark
 )
