@@ -118,14 +118,8 @@ struct Adapters::State {
                 trace(fmt::format("{}: {}", name, line));
             };
         const auto& device = devices.emplace_back(Device::open(std::move(function), settings));
-        for (unsigned number = 1; number <= device->info().port_count; ++number) {
-            Port& port = device->port(number);
-            if (port.state()->attr.link_layer != IBV_LINK_LAYER_ETHERNET)
-                ports.push_back({device, &port});
-            else
-                note("{} port {} is in Ethernet mode, and is left out", device->info().name,
-                     number);
-        }
+        for (unsigned number = 1; number <= device->info().port_count; ++number)
+            ports.push_back({device, &device->port(number)});
     }
 
     void check_violations() const {
@@ -145,9 +139,6 @@ Adapters::Adapters(const AdapterOptions& given) : state_(std::make_unique<State>
     try {
         for (auto& function : state_->open_functions(options))
             state_->bring_up(std::move(function), options);
-        if (state_->ports.empty())
-            fail(std::errc::no_such_device, "no port is in InfiniBand mode: change LINK_TYPE_P1 "
-                                            "to IB with mstconfig, and restart the machine");
         if (options.configures_subnet())
             state_->configured = from_command_line(
                 "--pkeys: ", [&] { return configure_subnet(*this, options.pkeys); });

@@ -69,7 +69,7 @@ public:
 
     /// At least one, in the order of the command line.
     std::span<const std::shared_ptr<Device>> devices() const noexcept;
-    /// The InfiniBand ports of all of them, in that order.
+    /// The ports of all of them, in that order.
     struct PortOf {
         std::shared_ptr<Device> device;
         Port* port;

@@ -159,6 +159,7 @@ struct Shell::State {
             return complain(fmt::format("a command has {} characters at most", longest_line - 1));
         line.erase(line.find_last_not_of("\r\n") + 1);
         fmt::print(output, "{}{}\n", prompt, line);
+        std::fflush(output);
         const int status = cmdline_parse(editor.get(), (line + '\n').c_str());
         if (status < 0)
             complain(fmt::format(

@@ -54,7 +54,7 @@ PkeyPolicy same_pkeys(std::vector<Pkey> table) {
 
 SubnetReport configure_subnet(Services services, const PkeyPolicy& pkeys) {
     if (services.empty())
-        reject("there is no InfiniBand port to configure a subnet from");
+        reject("there is no port to configure a subnet from");
     wait_for_links(services);
 
     SubnetReport report;
@@ -99,8 +99,6 @@ SubnetReport configure_subnet(std::span<const std::shared_ptr<Device>> devices,
     std::vector<Service*> services;
     for (const std::shared_ptr<Device>& device : devices) {
         for (unsigned number = 1; number <= device->info().port_count; ++number) {
-            if (device->port(number).state()->attr.link_layer == IBV_LINK_LAYER_ETHERNET)
-                continue;
             owned.push_back(std::make_unique<Service>(device, number, small));
             services.push_back(owned.back().get());
         }

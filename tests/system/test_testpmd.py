@@ -56,7 +56,6 @@ def test_the_table_has_a_row_for_each_pkey(run):
     "--sim mlx5", "--sim mlx5,mlx5,mlx5",
     "--sim mlx5:connectib,mlx5:connectib", "--sim mlx5:ib-virt,mlx5:ib-virt",
     "--sim mlx5:no-smi,mlx5", "--sim mlx5:slow,mlx5", "--sim mlx5:late-pages,mlx5:late-pages",
-    "--sim mlx5:ethernet,mlx5,mlx5",
     "--sim mlx5,mlx5 --doorbell plain", "--sim mlx5,mlx5 --doorbell blueflame --burst 1",
     "--sim mlx5,mlx5 --burst 256 --window 1024", "--sim mlx5,mlx5 --window 1 --sl 5",
     "--sim mlx5,mlx5 --sim-thread", "--sim mlx5,mlx5 --nb-cores 2",
@@ -160,6 +159,7 @@ def test_a_failed_self_test_names_the_step_and_keeps_the_trace(testpmd):
     ("--plug node1", 2, "needs a running fabric"),
     ("-a ffff:ff:1f.7", 1, "ffff:ff:1f.7"),
     ("--sim mlx5 --pcap /nonexistent/x.pcap", 1, "/nonexistent/x.pcap"),
+    ("--sim mlx5,mlx5:ethernet", 1, "sim1: the port is in Ethernet mode"),
     ("--socket-mem 9999999 -- --sim mlx5", 1, "dpdk-hugepages.py"),
 ])
 def test_each_mistake_gets_one_clear_line(run, options, status, words):
@@ -170,7 +170,6 @@ def test_each_mistake_gets_one_clear_line(run, options, status, words):
 
 
 @pytest.mark.parametrize("options, status, words", [
-    ("--sim mlx5:ethernet", 1, "InfiniBand mode"),
     ("--sim mlx5 --no-configure-subnet --wait 0.1", 1, "no subnet manager"),
     ("--sim mlx5 --nb-cores 2", 2, "needs as many ports"),
     ("--lcores 0@(0-1023) -- --sim mlx5,mlx5 --nb-cores 2", 2, "EAL options"),

@@ -67,7 +67,7 @@ class Shell:
 
 
 def test_sighup_changes_the_gsi_qps_under_live_traffic(under_opensm, tmp_path):
-    script = 'echo "$IBDK_OPENSM_PID"; exec ibdk-testpmd --plug a,b --window 16 -i'
+    script = 'echo "$IBDK_OPENSM_PID"; exec timeout 300 ibdk-testpmd --plug a,b --window 16 -i'
     with subprocess.Popen([*under_opensm, "sh", "-c", script], stdin=subprocess.PIPE,
                           stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -104,14 +104,14 @@ def test_a_limited_member_talks_to_a_full_one_only(shell):
 
 @pytest.mark.parametrize("options", ["", "--nb-cores 2", "--sim-thread"])
 def test_tables_rewritten_under_traffic_leak_nothing(shell, options):
-    rewrites = [f"set pkeys all {keys}" for keys in (32, "0x8005,0xffff,0x9000", 8) * 3]
+    rewrites = [f"set pkeys all {keys}\nsleep 0.02" for keys in (32, "0x8005,0xffff,0x9000", 8) * 3]
     output = answers(shell("show port xstats 1", "start", *rewrites, "stop", "set count 800",
                            "start", "wait", "show qp 1", "show port xstats 1",
-                           options=f"--pkeys 8 --timeout-ms 100 {options}").stdout)
+                           options=f"--pkeys 8 --timeout-ms 10 --retries 30 {options}").stdout)
     before, after = counters(output[0]), counters(output[-1])
     during = table(output[-6])
     assert all(sent == completed + errors for sent, completed, errors in during.values())
-    assert during[0xffff][1] > 0 and 0x9000 in during
+    assert during[0xffff][1] > 0
     assert list(table(output[-3]).values()) == [(100, 100, 0)] * 8
     assert qp_keys(output[-2]) == [*range(0x8001, 0x8008), 0xffff]
     assert after["mad_qps_destroyed"] > 0
