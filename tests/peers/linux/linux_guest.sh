@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Functions for checks that run on Linux's own driver. Sourced inside a guest, after wait_for.
+
+lid_of() {
+    printf '%d' "$(<"/sys/class/infiniband/$1/ports/1/lid")"
+}
+
+# Starts OpenSM on mlx5_0 with a second partition, and waits until every port is Active.
+start_opensm() {
+    mkdir /run/opensm
+    printf '%s\n' 'Default=0x7fff, ipoib: ALL=full;' 'Blue=0x0123, ipoib: ALL=full;' \
+        >/run/opensm/partitions.conf
+    OSM_CACHE_DIR=/run/opensm OSM_TMP_DIR=/run/opensm opensm --guid "$(ibstat -p mlx5_0)" \
+        --Pconfig /run/opensm/partitions.conf --log_file /run/opensm/log -d 2 >/dev/null &
+    echo $! >/run/opensm/pid
+    wait_for 120 "grep -qs 'SUBNET UP' /run/opensm/log"
+    wait_for 30 '! grep -qv ACTIVE /sys/class/infiniband/*/ports/*/state'
+    cat /run/opensm/log
+}
+
+# pair DEVICE PROGRAM [ARGUMENT...]: runs a server on DEVICE and its client on mlx5_0. Prints the
+# client's output, and fails if either does.
+pair() {
+    local device=$1 server
+    shift
+    timeout 120 "$@" -d "$device" >&2 &
+    server=$!
+    # They all listen on port 18515.
+    wait_for 60 "grep -q ':4853 0*:0000 0A' /proc/net/tcp /proc/net/tcp6"
+    timeout 120 "$@" -d mlx5_0 127.0.0.1
+    wait "$server"
+}
+
+# Has a client on mlx5_0 ping a server on DEVICE.
+ibping_to() {
+    local lid server
+    lid=$(lid_of "$1")
+    ibping --Server --Ca "$1" >&2 &
+    server=$!
+    wait_for 60 "ibping --Ca mlx5_0 --count 1 --flood $lid | grep -q ' 1 received'"
+    ibping --Ca mlx5_0 --count 5 --flood "$lid"
+    kill "$server"
+}
+
+unload_driver() {
+    kill "$(</run/opensm/pid)"
+    wait_for 60 "grep -q Exiting /run/opensm/log"
+    rmmod mlx5_ib
+    rmmod mlx5_core
+}
