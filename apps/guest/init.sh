@@ -57,7 +57,32 @@ mount_kernel_files() {
     ln -s fd/2 /dev/stderr
 }
 
-# Does what udev would, for our adapters alone.
+wait_for() {
+    local rounds=0
+    # shellcheck disable=SC2086
+    until set -- $1 && [ -e "$1" ]; do
+        [ $((rounds += 1)) -lt 6000 ] || die "$1 did not appear"
+        usleep 10000
+    done
+}
+
+# Opening the port makes the host plug them in.
+plug_adapters() {
+    local adapter device
+    wait_for '/dev/vport*p1'
+    for device in /dev/vport*p1; do
+        : <"$device"
+    done
+    for adapter in $adapters; do
+        device=/sys/bus/pci/devices/${adapter%=*}
+        wait_for "$device/rescan"
+        # This waits until the scan that found it has also assigned its BARs.
+        echo 1 >"$device/rescan"
+    done
+}
+
+# Does what udev would, for our adapters alone. They are probed in their order, which makes the
+# first one mlx5_0.
 bind_adapters() {
     local adapter device alias modules=''
     for adapter in $adapters; do
@@ -71,22 +96,21 @@ bind_adapters() {
             echo vfio-pci >"$device/driver_override"
             modules="$modules vfio-pci"
             ;;
-        none) echo none >"$device/driver_override" ;;
         esac
     done
+    echo 0 >/sys/bus/pci/drivers_autoprobe
     # shellcheck disable=SC2086
     [ -z "$modules" ] || /sbin/modprobe --all $modules
-    for device in /sys/bus/auxiliary/devices/*.rdma.*; do
-        [ ! -e "$device" ] || /sbin/modprobe "$(sed -n 's/^MODALIAS=//p' "$device/uevent")"
-    done
+    echo 1 >/sys/bus/pci/drivers_autoprobe
 
     for adapter in $adapters; do
-        device=/sys/bus/pci/devices/${adapter%=*}
-        if [ "${adapter#*=}" = none ]; then
-            echo >"$device/driver_override"
-        elif [ ! -e "$device/driver" ]; then
+        [ "${adapter#*=}" != none ] || continue
+        echo "${adapter%=*}" >/sys/bus/pci/drivers_probe
+        [ -e "/sys/bus/pci/devices/${adapter%=*}/driver" ] ||
             die "the ${adapter#*=} driver did not take ${adapter%=*}"
-        fi
+    done
+    for device in /sys/bus/auxiliary/devices/*.rdma.*; do
+        [ ! -e "$device" ] || /sbin/modprobe "$(sed -n 's/^MODALIAS=//p' "$device/uevent")"
     done
 }
 
@@ -98,6 +122,7 @@ run_job() {
     ip link set lo up
     # shellcheck disable=SC3045
     ulimit -l unlimited
+    plug_adapters
     # The boot was quiet, to be quick. From here on the console gets all but debugging messages.
     dmesg -n 7
     bind_adapters

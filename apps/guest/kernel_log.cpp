@@ -37,23 +37,12 @@ KernelLog::KernelLog(const std::string& path) : path_(path) {
         fail_errno("cannot write " + path);
 }
 
-void KernelLog::take(std::string& console) {
-    std::size_t used = 0;
-    for (std::size_t end = 0; (end = console.find('\n', used)) != std::string::npos; used = end + 1)
-        add(std::string_view(console).substr(used, end - used));
-    console.erase(0, used);
-    if (file_.is_open() && !file_.flush())
-        fail_errno("cannot write " + path_);
-}
-
 void KernelLog::add(std::string_view line) {
-    if (line.ends_with('\r'))
-        line.remove_suffix(1);
     if (take_level(line) <= LOG_WARNING)
         keep(warnings_, line);
     keep(tail_, line);
-    if (file_.is_open())
-        file_ << line << '\n';
+    if (file_.is_open() && !(file_ << line << '\n').flush())
+        fail_errno("cannot write " + path_);
 }
 
 }  // namespace ibdk::guest

@@ -13,16 +13,14 @@ public:
     /// Unless `path` is empty, every line is also written to that file. Throws Error.
     explicit KernelLog(const std::string& path);
 
-    /// Removes the whole lines from `console`. Throws Error if the file cannot take them.
-    void take(std::string& console);
+    /// Throws Error if the file cannot take it.
+    void add(std::string_view line);
 
     /// The latest lines, and the latest of those that the kernel marked as warnings or worse.
     const std::deque<std::string>& tail() const noexcept { return tail_; }
     const std::deque<std::string>& warnings() const noexcept { return warnings_; }
 
 private:
-    void add(std::string_view line);
-
     std::string path_;
     std::ofstream file_;
     std::deque<std::string> tail_;

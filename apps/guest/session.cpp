@@ -52,8 +52,8 @@ void Session::serve() {
     }};
     machine_.run_once(watched, 100ms);
     const auto& [console, port, output, input] = watched;
-    if (console.revents != 0 && machine_.console().exchange())
-        log_.take(machine_.console().input());
+    if (console.revents != 0)
+        drain_console();
     if (port.revents != 0)
         machine_.port().exchange(reading);
     if (port.revents != 0 || output.revents != 0)
@@ -108,8 +108,10 @@ bool Session::print(int descriptor, std::string_view bytes) {
 }
 
 void Session::drain_console() {
-    while (machine_.console().exchange())
-        log_.take(machine_.console().input());
+    while (machine_.console().exchange()) {
+        while (const auto line = machine_.console().take_line())
+            log_.add(*line);
+    }
 }
 
 }  // namespace ibdk::guest

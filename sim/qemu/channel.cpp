@@ -40,6 +40,17 @@ void Channel::send(std::string_view bytes) {
     flush();
 }
 
+std::optional<std::string> Channel::take_line() {
+    const std::size_t end = input_.find('\n');
+    if (end == std::string::npos)
+        return std::nullopt;
+    std::string line = input_.substr(0, end);
+    input_.erase(0, end + 1);
+    if (line.ends_with('\r'))
+        line.pop_back();
+    return line;
+}
+
 void Channel::flush() {
     if (output_.empty())
         return;

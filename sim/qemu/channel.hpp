@@ -5,6 +5,7 @@
 
 #include <poll.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -34,6 +35,8 @@ public:
     std::size_t unsent() const noexcept { return output_.size(); }
     /// The caller erases what it has used.
     std::string& input() noexcept { return input_; }
+    /// Removes a line from the input, if a whole one is there, and returns it without its end.
+    std::optional<std::string> take_line();
 
 private:
     void flush();

@@ -25,11 +25,8 @@ std::optional<std::uint64_t> Chipset::root_table() const noexcept {
 
 void Chipset::serve() {
     channel_.exchange();
-    std::string& input = channel_.input();
-    std::size_t used = 0;
-    for (std::size_t end = 0; (end = input.find('\n', used)) != std::string::npos; used = end + 1)
-        take_answer(std::string_view(input).substr(used, end - used));
-    input.erase(0, used);
+    while (const auto line = channel_.take_line())
+        take_answer(*line);
 }
 
 void Chipset::take_answer(std::string_view line) {

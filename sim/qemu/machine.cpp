@@ -9,7 +9,6 @@
 namespace ibdk::sim::qemu {
 namespace {
 
-constexpr unsigned first_slot = 0x10;
 constexpr std::string_view qemu_program = "qemu-system-x86_64";
 
 std::vector<std::string> base_arguments(const MachineOptions& options, int initramfs) {
@@ -31,7 +30,8 @@ std::vector<std::string> base_arguments(const MachineOptions& options, int initr
         {"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"},
         {"-serial", "chardev:console"},
         {"-device", "virtio-serial-pci,max_ports=2"},
-        {"-device", "virtserialport,chardev=port"},
+        {"-device", "virtserialport,id=port,chardev=port"},
+        {"-mon", "chardev=monitor,mode=control"},
         {"-object", "qtest,id=chipset,chardev=qtest,log=none"},
     };
     std::vector<std::string> arguments{std::string(qemu_program), "-nodefaults", "-no-user-config",
@@ -41,6 +41,14 @@ std::vector<std::string> base_arguments(const MachineOptions& options, int initr
     if (options.icount)
         arguments.insert(arguments.end(), {"-icount", "shift=0,sleep=off"});
     return arguments;
+}
+
+/// Twice the BARs, since firmware does not align the window that it reserves to them.
+std::uint64_t bridge_window(const PciDescription& description) {
+    std::uint64_t size = 0;
+    for (const PciDescription::Bar& bar : description.bars)
+        size += bar.size;
+    return 2 * size;
 }
 
 timespec to_timespec(Clock::Duration duration) {
@@ -58,17 +66,10 @@ Machine::Machine(const MachineOptions& options, FileDescriptor initramfs, Simula
       messages_(connect()),
       console_(connect_chardev("console")),
       port_(connect_chardev("port")),
-      chipset_(connect_chardev("qtest")) {
-    if (hosts.size() > max_adapters)
-        reject("a guest takes at most {} adapters, not {}", max_adapters, hosts.size());
+      chipset_(connect_chardev("qtest")),
+      hotplug_(connect_chardev("monitor")) {
     const int output = inherited_.front().get();
-    for (const NodeId host : hosts) {
-        const unsigned slot = first_slot + adapters_.size();
-        adapters_.push_back(std::make_unique<ProxyDevice>(connect(), simulation.core().attach(host),
-                                                          slot, chipset_));
-        arguments_.insert(arguments_.end(),
-                          {"-device", ProxyDevice::qemu_option(slot, inherited_.back().get())});
-    }
+    add_adapters(hosts);
     inherited_.push_back(std::move(initramfs));
     try {
         qemu_.emplace(arguments_, output, inherited_);
@@ -78,6 +79,31 @@ Machine::Machine(const MachineOptions& options, FileDescriptor initramfs, Simula
         fail(error.code(), "{} is not on PATH: install the package qemu-system-x86", qemu_program);
     }
     inherited_.clear();
+}
+
+void Machine::add_adapters(std::span<const NodeId> hosts) {
+    constexpr unsigned first_slot = 0x10;
+    // What is left for BARs between q35's configuration window and its APIC.
+    constexpr std::uint64_t room = 960 << 20;
+    std::uint64_t reserved = 0;
+    for (const NodeId host : hosts) {
+        Chip& chip = simulation_.core().attach(host);
+        const std::uint64_t window = bridge_window(chip.description());
+        reserved += window;
+        if (adapters_.size() == max_adapters || reserved > room)
+            reject("a guest has room for only {} of these adapters", adapters_.size());
+
+        // Firmware numbers the buses in the order of the root ports' slots.
+        const auto bus = static_cast<std::uint8_t>(adapters_.size() + 1);
+        const std::string root_port = fmt::format("root-port{}", bus);
+        arguments_.insert(
+            arguments_.end(),
+            {"-device",
+             fmt::format("pcie-root-port,id={},chassis={},addr={:x},io-reserve=0,mem-reserve={}",
+                         root_port, bus, first_slot + adapters_.size(), window)});
+        adapters_.push_back(std::make_unique<ProxyDevice>(connect(), chip, bus, chipset_));
+        hotplug_.add(ProxyDevice::qemu_device(root_port, inherited_.back().get()));
+    }
 }
 
 FileDescriptor Machine::connect() {
@@ -94,7 +120,7 @@ FileDescriptor Machine::connect_chardev(std::string_view id) {
 }
 
 std::string Machine::pci_address(unsigned adapter) {
-    return fmt::format("0000:00:{:02x}.0", first_slot + adapter);
+    return fmt::format("0000:{:02x}:00.0", adapter + 1);
 }
 
 bool Machine::step() {
@@ -123,7 +149,8 @@ void Machine::run_once(std::span<pollfd> others, Clock::Duration longest) {
     watched_.assign(others.begin(), others.end());
     watched_.push_back({.fd = stepping ? simulation_.cable_descriptor() : -1, .events = POLLIN});
     const std::size_t first_served = watched_.size();
-    watched_.insert(watched_.end(), {messages_.interest(), chipset_.interest()});
+    watched_.insert(watched_.end(),
+                    {messages_.interest(), chipset_.interest(), hotplug_.interest()});
     for (const auto& adapter : adapters_)
         watched_.push_back(adapter->interest());
     const timespec timeout = to_timespec(longest);
@@ -136,6 +163,8 @@ void Machine::run_once(std::span<pollfd> others, Clock::Duration longest) {
         messages_.exchange();
     if (ready())
         chipset_.serve();
+    if (ready())
+        hotplug_.serve();
     for (const auto& adapter : adapters_) {
         if (ready())
             adapter->serve([this] {

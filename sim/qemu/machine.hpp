@@ -6,6 +6,7 @@
 #include "sim/qemu/channel.hpp"
 #include "sim/qemu/child_process.hpp"
 #include "sim/qemu/chipset.hpp"
+#include "sim/qemu/hotplug.hpp"
 #include "sim/qemu/proxy_device.hpp"
 
 #include <optional>
@@ -29,11 +30,12 @@ class Machine {
 public:
     static constexpr unsigned max_adapters = 15;
 
-    /// Boots with one adapter for each of `hosts`, which are nodes of `simulation`.
+    /// Boots with one adapter for each of `hosts`, which are nodes of `simulation`. They appear,
+    /// each behind a root port, when the guest first opens its virtio serial port.
     Machine(const MachineOptions& options, FileDescriptor initramfs, Simulation& simulation,
             std::span<const NodeId> hosts);
 
-    /// Where the guest finds an adapter, such as "0000:00:10.0".
+    /// Where the guest finds an adapter, such as "0000:01:00.0".
     static std::string pci_address(unsigned adapter);
 
     /// Steps the simulation and serves QEMU once, having waited up to `longest` for work or for
@@ -54,6 +56,7 @@ private:
     /// Returns our end of a new socket. The other end is inherited_.back().
     FileDescriptor connect();
     FileDescriptor connect_chardev(std::string_view id);
+    void add_adapters(std::span<const NodeId> hosts);
     bool step();
     void finish_work();
 
@@ -65,6 +68,7 @@ private:
     Channel console_;
     Channel port_;
     Chipset chipset_;
+    Hotplug hotplug_;
     std::vector<std::unique_ptr<ProxyDevice>> adapters_;
     std::vector<pollfd> watched_;
     std::optional<ChildProcess> qemu_;

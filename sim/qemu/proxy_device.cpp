@@ -69,13 +69,14 @@ struct ProxyDevice::Message {
     std::vector<FileDescriptor> descriptors;
 };
 
-ProxyDevice::ProxyDevice(FileDescriptor socket, Chip& chip, unsigned slot, Chipset& chipset)
-    : socket_(std::move(socket)), chip_(chip), slot_(slot), chipset_(chipset) {
+ProxyDevice::ProxyDevice(FileDescriptor socket, Chip& chip, std::uint8_t bus, Chipset& chipset)
+    : socket_(std::move(socket)), chip_(chip), bus_(bus), chipset_(chipset) {
     chip_.plug(*this);
 }
 
-std::string ProxyDevice::qemu_option(unsigned slot, int socket) {
-    return fmt::format("x-pci-proxy-dev,id=adapter{0:x},addr={0:x}.0,fd={1}", slot, socket);
+std::string ProxyDevice::qemu_device(std::string_view root_port, int socket) {
+    return fmt::format(R"({{"driver": "x-pci-proxy-dev", "bus": "{}", "fd": "{}"}})", root_port,
+                       socket);
 }
 
 void ProxyDevice::serve(const std::function<void()>& after_write) {
@@ -181,8 +182,7 @@ std::uint64_t ProxyDevice::access_bar(const Message& message) {
 }
 
 Host::Page ProxyDevice::translate(Iova page) noexcept {
-    return vtd::translate(memory_, chipset_.root_table(), static_cast<std::uint8_t>(slot_ << 3),
-                          page);
+    return vtd::translate(memory_, chipset_.root_table(), bus_, page);
 }
 
 void ProxyDevice::deliver_msi(std::uint64_t address, std::uint32_t data) noexcept {

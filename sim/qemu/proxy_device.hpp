@@ -13,12 +13,12 @@ namespace ibdk::sim::qemu {
 /// Its thread is the only one that uses the simulation, so it takes no lock.
 class ProxyDevice final : private Host {
 public:
-    /// Plugs in `chip`, as function 0 of `slot` on bus 0, until destroyed.
-    ProxyDevice(FileDescriptor socket, Chip& chip, unsigned slot, Chipset& chipset);
+    /// Plugs in `chip`, as the one function on `bus`, until destroyed.
+    ProxyDevice(FileDescriptor socket, Chip& chip, std::uint8_t bus, Chipset& chipset);
     ~ProxyDevice() override { chip_.unplug(); }
 
-    /// The argument of QEMU's -device for the other end of the socket.
-    static std::string qemu_option(unsigned slot, int socket);
+    /// What QEMU's device_add takes, to put the other end of the socket behind `root_port`.
+    static std::string qemu_device(std::string_view root_port, int socket);
 
     pollfd interest() const noexcept { return {.fd = socket_.get(), .events = POLLIN}; }
     /// Answers one message, which has begun to arrive. After a register write, and while the
@@ -42,7 +42,7 @@ private:
 
     FileDescriptor socket_;
     Chip& chip_;
-    unsigned slot_;
+    std::uint8_t bus_;
     Chipset& chipset_;
     GuestMemory memory_;
 };

@@ -9,7 +9,7 @@ constexpr std::uint64_t may_read = 1U << 0;
 constexpr std::uint64_t may_write = 1U << 1;
 constexpr std::uint64_t large_page = 1U << 7;
 constexpr std::uint64_t address_mask = 0x000f'ffff'ffff'f000;
-constexpr std::uint64_t context_entry_size = 16;
+constexpr std::uint64_t root_entry_size = 16;
 constexpr std::uint64_t pass_through = 2;
 constexpr unsigned page_shift = 12;
 constexpr unsigned level_bits = 9;
@@ -52,13 +52,14 @@ Host::Page walk(const GuestMemory& memory, std::uint64_t table, unsigned levels,
 }  // namespace
 
 Host::Page translate(const GuestMemory& memory, std::optional<std::uint64_t> root_table,
-                     std::uint8_t devfn, Iova page) noexcept {
+                     std::uint8_t bus, Iova page) noexcept {
     if (!root_table)
         return physical_page(memory, raw(page), may_read | may_write);
-    const std::uint64_t root = entry_at(memory, *root_table & address_mask);
+    const std::uint64_t root =
+        entry_at(memory, (*root_table & address_mask) + bus * root_entry_size);
     if ((root & present) == 0)
         return {};
-    const std::uint64_t context = (root & address_mask) + devfn * context_entry_size;
+    const std::uint64_t context = root & address_mask;
     const std::uint64_t low = entry_at(memory, context);
     if ((low & present) == 0)
         return {};

@@ -14,9 +14,9 @@ inline constexpr std::uint64_t global_status_register = 0xfed9'001c;
 inline constexpr std::uint64_t root_table_register = 0xfed9'0020;
 inline constexpr std::uint64_t translation_enabled = 1U << 31;
 
-/// What the function `devfn` on bus 0 reaches at `page`, in legacy mode. Without a `root_table`,
+/// What function 0 of device 0 on `bus` reaches at `page`, in legacy mode. Without a `root_table`,
 /// translation is off and addresses are physical.
 Host::Page translate(const GuestMemory& memory, std::optional<std::uint64_t> root_table,
-                     std::uint8_t devfn, Iova page) noexcept;
+                     std::uint8_t bus, Iova page) noexcept;
 
 }  // namespace ibdk::sim::qemu::vtd

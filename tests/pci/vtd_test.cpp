@@ -14,8 +14,8 @@ namespace {
 class Vtd : public testing::Test {
 protected:
     static constexpr std::uint64_t ram_size = 8 << 20;
-    static constexpr std::uint8_t devfn = 0x80;
-    static constexpr std::uint64_t root = 0x1000, context = 0x2000 + 16 * devfn;
+    static constexpr std::uint8_t bus = 3;
+    static constexpr std::uint64_t root = 0x1000, context = 0x2000;
     static constexpr std::uint64_t level4 = 0x3000, level3 = 0x4000, level2 = 0x5000,
                                    level1 = 0x6000;
     static constexpr std::uint64_t base = std::uint64_t{1} << 32;
@@ -24,7 +24,7 @@ protected:
         const FileDescriptor ram(memfd_create("ram", MFD_CLOEXEC));
         ASSERT_EQ(ftruncate(ram.get(), ram_size), 0);
         memory.add(0, ram_size, ram.get(), 0);
-        set(root, 0x2000 | 1);
+        set(root + 16 * bus, context | 1);
         set(context, level4 | 1);
         set(context + 8, 2);
         set(level4, level3 | 3);
@@ -36,7 +36,7 @@ protected:
         std::memcpy(memory.find(address, sizeof entry), &entry, sizeof entry);
     }
     Host::Page translate(std::uint64_t iova) {
-        return vtd::translate(memory, root, devfn, Iova{iova});
+        return vtd::translate(memory, root, bus, Iova{iova});
     }
 
     GuestMemory memory;
@@ -65,11 +65,11 @@ TEST_F(Vtd, WhatIsAbsentOrLeadsOutOfRamIsUnmapped) {
     EXPECT_EQ(translate(base + 0x2000).memory, nullptr);
     EXPECT_EQ(translate(base + 0x20'0000).memory, nullptr);
     EXPECT_EQ(translate(base + (std::uint64_t{1} << 48)).memory, nullptr);
-    EXPECT_EQ(vtd::translate(memory, root, devfn + 8, Iova{base}).memory, nullptr);
+    EXPECT_EQ(vtd::translate(memory, root, bus + 1, Iova{base}).memory, nullptr);
 }
 
 TEST_F(Vtd, AddressesArePhysicalInPassThroughAndWithoutTranslation) {
-    EXPECT_EQ(vtd::translate(memory, {}, devfn, Iova{0x9000}).memory, memory.find(0x9000, 1));
+    EXPECT_EQ(vtd::translate(memory, {}, bus, Iova{0x9000}).memory, memory.find(0x9000, 1));
     set(context, 2 << 2 | 1);
     EXPECT_EQ(translate(0x9000).memory, memory.find(0x9000, 1));
 }

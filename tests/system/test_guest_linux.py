@@ -141,7 +141,7 @@ def test_linux_breaks_no_rule_on_any_profile(profiles):
 
 def test_linux_remarks_only_on_the_firmware_that_refuses_query_issi(profiles):
     remarks = [line for line in driver_messages(profiles) if not is_greeting(line)]
-    assert remarks and all("0000:00:11.0" in line and "ISSI" in line for line in remarks), remarks
+    assert remarks and all("0000:02:00.0" in line and "ISSI" in line for line in remarks), remarks
 
 
 @pytest.mark.parametrize("profile", PROFILES)

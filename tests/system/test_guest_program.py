@@ -49,7 +49,7 @@ def test_binary_input_and_output_pass_unchanged(job, noise):
 def test_the_command_runs_as_root_where_it_was_called(job, folder, build_dir):
     assert job.stderr.decode().split("|") == [
         AWKWARD_WORD, str(folder), "0", "from the host", str(build_dir / "bin/ibdk-devbind"),
-        "0x9", "8", "0000:00:10.0", "unset", "written"]
+        "0x9", "8", "0000:01:00.0", "unset", "written"]
 
 
 def test_the_guests_writes_are_discarded(job, folder):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-FIRST, SECOND = "0000:00:10.0", "0000:00:11.0"
+FIRST, SECOND = "0000:01:00.0", "0000:02:00.0"
 
 SETUP = f"""
     first={FIRST} second={SECOND}

@@ -1,0 +1,32 @@
+#include "sim/qemu/hotplug.hpp"
+
+#include "lib/base/fail.hpp"
+
+namespace ibdk::sim::qemu {
+
+void Hotplug::execute(std::string_view command, std::string_view arguments) {
+    channel_.send(fmt::format(R"({{"execute": "{}", "arguments": {}}})", command, arguments));
+}
+
+void Hotplug::serve() {
+    channel_.exchange();
+    while (const auto line = channel_.take_line()) {
+        const auto has_key = [&](std::string_view key) { return line->find(key) != line->npos; };
+        if (has_key(R"("QMP":)"))
+            execute("qmp_capabilities");
+        else if (has_key(R"("error":)"))
+            fail(std::errc::protocol_error, "QEMU cannot plug an adapter in: {}", *line);
+        else if (has_key(R"("event": "VSERPORT_CHANGE")") && !waiting_.empty())
+            plug_all();
+    }
+}
+
+void Hotplug::plug_all() {
+    // A proxy also drops the lock while it is created, so the guest must stand still meanwhile.
+    execute("stop");
+    for (const std::string& device : std::exchange(waiting_, {}))
+        execute("device_add", device);
+    execute("cont");
+}
+
+}  // namespace ibdk::sim::qemu

@@ -1,0 +1,35 @@
+// Plugging devices into a running guest, through QEMU's monitor protocol.
+#pragma once
+
+#include "sim/qemu/channel.hpp"
+
+#include <vector>
+
+namespace ibdk::sim::qemu {
+
+/// Holds devices back until the guest first opens its virtio serial port.
+///
+/// A proxy device must not exist while the kernel switches the IOMMU on. That register write
+/// changes QEMU's memory map; the proxy drops QEMU's lock to pass the change on; and QEMU 7.2 then
+/// frees the region that the write is still using, which crashes some boots. (The cause is
+/// inferred from the backtraces.)
+class Hotplug {
+public:
+    explicit Hotplug(FileDescriptor monitor) noexcept : channel_(std::move(monitor)) {}
+
+    /// `device` is the JSON object that device_add takes.
+    void add(std::string device) { waiting_.push_back(std::move(device)); }
+
+    pollfd interest() const noexcept { return channel_.interest(); }
+    /// Takes QEMU's answers and events. Throws Error if it refused a command.
+    void serve();
+
+private:
+    void execute(std::string_view command, std::string_view arguments = "{}");
+    void plug_all();
+
+    Channel channel_;
+    std::vector<std::string> waiting_;
+};
+
+}  // namespace ibdk::sim::qemu
