@@ -17,6 +17,7 @@ struct Options {
     bool self_test = false;
     bool json = false;
     unsigned lcores = 1;
+    std::uint32_t ring_size = Testbed::default_ring_size;
     double stats_period_s = 0;
     double linger_s = 0;
 };
@@ -57,6 +58,8 @@ Options parse(int argc, const char* const* argv) {
     line.flag("--auto-start", options.auto_start, "With -i, start forwarding at once");
     line.number("--nb-cores", "N", options.lcores, "Lcores that poll ports, the main one included",
                 1, 127);
+    line.number("--ring-size", "N", options.ring_size,
+                "MADs in each ring of a port (2048; with --sim, what the window needs)", 64, 16384);
     line.real("--stats-period", "S", options.stats_period_s,
               "Print the ports' statistics every S seconds", 0.01, Settings::max_seconds);
     line.real("--wait", "S", options.settings.wait_s, "Time for ports to become Active (60)", 0,
@@ -74,6 +77,9 @@ Options parse(int argc, const char* const* argv) {
 
     if (options.settings.peer_qpn != 0 && options.settings.peer_lid == 0)
         app::bad_usage("--peer-qpn needs --peer-lid");
+    // Where no stranger can send, rings that fit the window keep the buffers in the cache.
+    if (!line.given("--ring-size") && options.adapters.private_fabric() && !options.interactive)
+        options.ring_size = std::max(2 * options.settings.window, 256U);
     options.pkeys_given = line.given("--pkeys");
     options.adapters.eal.workers = options.lcores - 1;
     return options;
@@ -91,7 +97,7 @@ Verdict forward(const Options& options, app::Adapters& adapters) {
         settings.partitions = options.adapters.pkeys;
 
     std::FILE* const output = options.json ? stderr : stdout;
-    Testbed testbed(adapters, options.lcores);
+    Testbed testbed(adapters, options.lcores, options.ring_size);
     Console console(testbed, settings, options.adapters.private_fabric(), output);
     PollLoop::Task periodic;
     if (options.stats_period_s != 0) {

@@ -1,8 +1,6 @@
 // Test payloads. Every word depends on the seed and on its place, so that a stale, shifted or
-// misdelivered payload fails the check.
+// misdelivered payload fails the check. Words are in the host's byte order.
 #pragma once
-
-#include <endian.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -10,6 +8,9 @@
 #include <span>
 
 namespace ibdk::testpmd {
+
+/// Two words, which the compiler keeps in one vector register.
+using WordPair = std::uint64_t __attribute__((vector_size(16)));
 
 class Pattern {
 public:
@@ -24,31 +25,39 @@ public:
     }
 
     void fill(std::span<std::byte> out) const noexcept {
-        std::uint64_t word = start_;
-        for (; out.size() >= sizeof word; out = out.subspan(sizeof word), word += step_) {
-            const std::uint64_t stored = htole64(word);
-            std::memcpy(out.data(), &stored, sizeof stored);
-        }
-        for (std::size_t i = 0; i < out.size(); ++i)
-            out[i] = static_cast<std::byte>(word >> 8 * i);
+        WordPair words{start_, start_ + step_};
+        for (; out.size() >= sizeof words; out = out.subspan(sizeof words), words += 2 * step_)
+            std::memcpy(out.data(), &words, sizeof words);
+        const WordPair last = words;
+        std::memcpy(out.data(), &last, out.size());
     }
 
     bool matches(std::span<const std::byte> in) const noexcept {
-        std::uint64_t word = start_;
-        std::uint64_t differences = 0;
-        for (; in.size() >= sizeof word; in = in.subspan(sizeof word), word += step_) {
-            std::uint64_t stored = 0;
+        WordPair words{start_, start_ + step_};
+        WordPair differences{};
+        for (; in.size() >= sizeof words; in = in.subspan(sizeof words), words += 2 * step_) {
+            WordPair stored;
             std::memcpy(&stored, in.data(), sizeof stored);
-            differences |= le64toh(stored) ^ word;
+            differences |= stored ^ words;
         }
-        for (std::size_t i = 0; i < in.size(); ++i)
-            differences |= (static_cast<std::uint64_t>(in[i]) ^ word >> 8 * i) & 0xff;
-        return differences == 0;
+        const WordPair last = words;
+        return (differences[0] | differences[1]) == 0 &&
+               std::memcmp(in.data(), &last, in.size()) == 0;
     }
 
 private:
     std::uint64_t start_;
     std::uint64_t step_ = 0x9e37'79b9'7f4a'7c15;
 };
+
+inline void complement(std::span<std::byte> data) noexcept {
+    for (WordPair words; data.size() >= sizeof words; data = data.subspan(sizeof words)) {
+        std::memcpy(&words, data.data(), sizeof words);
+        words = ~words;
+        std::memcpy(data.data(), &words, sizeof words);
+    }
+    for (std::byte& byte : data)
+        byte = ~byte;
+}
 
 }  // namespace ibdk::testpmd

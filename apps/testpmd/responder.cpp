@@ -1,5 +1,7 @@
 #include "apps/testpmd/responder.hpp"
 
+#include "apps/testpmd/pattern.hpp"
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -22,22 +24,34 @@ Responder::Responder(mad::Service& service, const Protocol& protocol, Statistics
 }
 
 std::size_t Responder::handle(std::span<mad::Message> messages) {
-    for (std::size_t taken = 0; taken < messages.size(); ++taken) {
-        const mad::Message& message = messages[taken];
-        if (message.outcome != mad::Outcome::received) {
+    std::size_t taken = 0;
+    while (taken < messages.size()) {
+        const std::size_t count = prepare(messages.subspan(taken));
+        const std::size_t sent = agent_.send(std::span(replies_).first(count));
+        taken += sent;
+        if (sent < count && agent_.refusal() == mad::SendRefusal::busy)
+            break;
+        // A reply that is refused for good, or one handed back because it failed.
+        if (sent < count || count == 0) {
             statistics_.note(Incident::reply_not_sent);
-            continue;
+            ++taken;
         }
+    }
+    return taken;
+}
+
+std::size_t Responder::prepare(std::span<const mad::Message> messages) {
+    std::size_t count = 0;
+    for (const mad::Message& message : messages) {
+        if (count == replies_.size() || message.outcome != mad::Outcome::received)
+            break;
         // One that found no room before comes back as the reply that it has become.
         if (message.header().method == UMAD_METHOD_GET)
             make_reply(message);
-        if (agent_.send({.mad = message.mad, .to = &message.peer}))
-            continue;
-        if (agent_.refusal() == mad::SendRefusal::busy)
-            return taken;
-        statistics_.note(Incident::reply_not_sent);
+        replies_[count].mad = message.mad;
+        replies_[count++].to = &message.peer;
     }
-    return messages.size();
+    return count;
 }
 
 void Responder::make_reply(const mad::Message& request) {
@@ -56,9 +70,7 @@ void Responder::make_reply(const mad::Message& request) {
         header.set(MadHeader::status, UMAD_STATUS_INVALID_ATTR_VALUE);
         statistics_.note(Incident::bad_arrival);
     } else {
-        std::byte* const data = mad[VendorMad::data].data();
-        for (std::size_t at = 0; at < mad[VendorMad::data].size(); at += sizeof(std::uint64_t))
-            wire::store_be64(data + at, ~wire::load_be64(data + at));
+        complement(mad[VendorMad::data]);
     }
 }
 

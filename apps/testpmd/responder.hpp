@@ -14,11 +14,14 @@ public:
 
 private:
     std::size_t handle(std::span<mad::Message> messages);
+    /// Fills replies_ for the requests with which `messages` begins, and returns how many.
+    std::size_t prepare(std::span<const mad::Message> messages);
     void make_reply(const mad::Message& request);
 
     Protocol protocol_;
     Statistics& statistics_;
     std::array<char, 216> host_name_{};
+    std::array<mad::Send, 64> replies_;
     mad::Agent agent_;
 };
 

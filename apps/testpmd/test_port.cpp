@@ -4,12 +4,15 @@
 
 namespace ibdk::testpmd {
 
-TestPort::TestPort(unsigned id, std::shared_ptr<Device> device, Port& port, PollLoop& loop)
+TestPort::TestPort(unsigned id, std::shared_ptr<Device> device, Port& port, PollLoop& loop,
+                   std::uint32_t ring_size)
     : id_(id),
       device_(std::move(device)),
       port_(port),
       loop_(loop),
-      service_(device_, port.number()),
+      service_(
+          device_, port.number(),
+          {.max_transactions = ring_size, .send_depth = ring_size, .receive_depth = ring_size}),
       test_responder_(service_, test_protocol, statistics_),
       ibping_responder_(service_, ibping_protocol, statistics_) {
     tasks_.push_back(loop.poll([this] { return poll(); }));

@@ -13,7 +13,8 @@ namespace ibdk::testpmd {
 /// Other threads may use the members that say so, and reach the rest through loop().call().
 class TestPort {
 public:
-    TestPort(unsigned id, std::shared_ptr<Device> device, Port& port, PollLoop& loop);
+    TestPort(unsigned id, std::shared_ptr<Device> device, Port& port, PollLoop& loop,
+             std::uint32_t ring_size);
 
     // Any thread.
     unsigned id() const noexcept { return id_; }

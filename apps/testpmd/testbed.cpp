@@ -6,7 +6,8 @@ namespace ibdk::testpmd {
 
 using namespace std::chrono_literals;
 
-Testbed::Testbed(app::Adapters& adapters, unsigned lcore_count) : adapters_(adapters) {
+Testbed::Testbed(app::Adapters& adapters, unsigned lcore_count, std::uint32_t ring_size)
+    : adapters_(adapters) {
     const std::vector<unsigned> worker_ids = adapters.eal().workers();
     if (lcore_count > worker_ids.size() + 1)
         app::bad_usage("--nb-cores {} needs as many lcores, and the EAL options give {}",
@@ -22,7 +23,8 @@ Testbed::Testbed(app::Adapters& adapters, unsigned lcore_count) : adapters_(adap
         loops_.push_back(std::make_unique<PollLoop>(adapters.clock(), longest_pause));
     for (const auto& [device, port] : adapters.ports()) {
         const unsigned id = ports_.size();
-        ports_.push_back(std::make_unique<TestPort>(id, device, *port, *loops_[id % lcore_count]));
+        ports_.push_back(
+            std::make_unique<TestPort>(id, device, *port, *loops_[id % lcore_count], ring_size));
     }
     if (adapters.simulation() != nullptr)
         for (const auto& loop : loops_)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "apps/common/adapters.hpp"
+#include "apps/testpmd/settings.hpp"
 #include "apps/testpmd/test_port.hpp"
 
 namespace ibdk::testpmd {
@@ -9,7 +10,11 @@ namespace ibdk::testpmd {
 /// its own, port 0 among them, and serves the adapters' events, so it waits only by run_until().
 class Testbed {
 public:
-    Testbed(app::Adapters& adapters, unsigned lcore_count);
+    static constexpr std::uint32_t default_ring_size = 2 * Settings::max_window;
+
+    /// `ring_size` is the number of MADs that each port's send and receive rings hold.
+    Testbed(app::Adapters& adapters, unsigned lcore_count,
+            std::uint32_t ring_size = default_ring_size);
 
     app::Adapters& adapters() const noexcept { return adapters_; }
     std::span<const std::unique_ptr<TestPort>> ports() const noexcept { return ports_; }
