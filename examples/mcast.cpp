@@ -22,7 +22,7 @@ Greets a partition's broadcast group, and prints the greetings of others. Needs 
   --pkey KEY      the partition (default: 0xffff)
   --interval MS   between greetings (default: 1000)
   --count N       stop after hearing so many (default: at Ctrl-C)
-Example: ibdk-run --topology fat-tree:4 --opensm -- ibdk-mcast --plug host2
+Example: ibdk-run --topology fat-tree:4 --opensm -- ibdk-mcast --plug host1
 )";
 
 std::string describe(const multicast::Endpoint& endpoint) {

@@ -1,5 +1,6 @@
 # Programs that the system tests run. Each folder is on their PATH.
 subdir('gsi')
+subdir('sa')
 subdir('umad')
 subdir('verbs')
 subdir('vfio')

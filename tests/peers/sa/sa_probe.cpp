@@ -1,0 +1,165 @@
+// Puts the SA client through its paces against a real subnet manager, and prints what it learnt.
+#include <ibdk/multicast.hpp>
+
+#include "apps/common/adapters.hpp"
+
+#include <arpa/inet.h>
+#include <nlohmann/json.hpp>
+
+namespace ibdk {
+namespace {
+
+using nlohmann::json;
+using namespace std::chrono_literals;
+
+std::string text_of(const Gid& gid) {
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    return inet_ntop(AF_INET6, gid.data(), text.data(), text.size());
+}
+
+json describe(const sa::NodeRecord& node) {
+    return {{"lid", raw(node.lid)},
+            {"guid", raw(node.node_guid)},
+            {"type", node.type},
+            {"ports", node.port_count},
+            {"description", node.description}};
+}
+
+json describe(const sa::PathRecord& path) {
+    return {{"slid", raw(path.slid)},
+            {"dlid", raw(path.dlid)},
+            {"dgid", text_of(path.dgid)},
+            {"sl", path.sl},
+            {"mtu", path.mtu},
+            {"rate", path.rate},
+            {"pkey", path.pkey.value()}};
+}
+
+json describe(const sa::MemberRecord& member) {
+    return {{"mgid", text_of(member.mgid)}, {"mlid", raw(member.mlid)},
+            {"pkey", member.pkey.value()},  {"qkey", member.group.qkey},
+            {"mtu", member.group.mtu},      {"sl", member.group.sl}};
+}
+
+class Probe {
+public:
+    explicit Probe(app::Adapters& adapters)
+        : adapters_(adapters), service_(adapters.devices().front()), client_(service_) {
+        app::wait_until_active(adapters, std::array{&service_});
+    }
+
+    json run() {
+        ask_for_records();
+        join_groups();
+        return report_;
+    }
+
+private:
+    void wait(const std::function<bool()>& done) {
+        if (!wait_until(adapters_.clock(), 100s, [&] {
+                adapters_.poll_events();
+                service_.poll();
+                client_.poll();
+                return client_.idle() && done();
+            }))
+            throw std::runtime_error("the SA did not answer: " + report_.dump());
+    }
+
+    void settle() {
+        wait([] { return true; });
+    }
+
+    auto into(const char* name) {
+        return [this, name](const sa::Status& status, auto records) {
+            report_[name] = status ? json::array() : json(status.message);
+            for (const auto& record : records)
+                report_[name].push_back(describe(record));
+        };
+    }
+
+    void ask_for_records() {
+        const Lid manager{service_.port().state()->attr.sm_lid};
+        report_["lid"] = raw(service_.port().state()->lid());
+        client_.nodes({}, into("nodes"));
+        client_.nodes({.port_guid = service_.port().state()->guid()}, into("self"));
+        client_.nodes({.node_guid = Guid{1}}, into("nobody"));
+        client_.paths({}, into("paths"));
+        client_.paths({.dlid = manager, .pkey = Pkey(0x8001)}, into("partition_path"));
+        client_.groups({}, into("groups"));
+        unsigned answered = 0;
+        for (unsigned count = 0; count < 2000; ++count)
+            client_.paths({.dlid = manager}, [&](const sa::Status& status, auto paths) {
+                answered += status && paths.size() == 1 && paths[0].dlid == manager;
+            });
+        settle();
+        report_["flood_answered"] = answered;
+    }
+
+    sa::Registration join(const char* name, const sa::JoinRequest& request) {
+        sa::Registration membership =
+            client_.join(request, [this, name](const sa::Status& status, const auto& record) {
+                report_[name] = status ? describe(record) : json(status.message);
+            });
+        settle();
+        return membership;
+    }
+
+    void join_groups() {
+        json& traps = report_["traps"] = json::array();
+        sa::Registration subscription = client_.subscribe(0xffff, [&](const sa::Notice& notice) {
+            if (notice.gid[0] == 0xff)
+                traps.push_back({notice.trap_number, text_of(notice.gid)});
+        });
+        settle();
+
+        const auto group = [](std::uint8_t number) {
+            Gid mgid{0xff, 0x12};
+            mgid[15] = number;
+            return mgid;
+        };
+        join("absent", {.mgid = group(0)});
+        join("too_fast", {.mgid = multicast::broadcast_gid(Pkey(2)), .pkey = Pkey(0x8002)});
+        join("created", {.mgid = group(1), .create = {{.qkey = 7, .mtu = IBV_MTU_1024, .sl = 2}}});
+        wait([&] { return traps.size() == 2; });
+
+        client_.query(
+            {.attribute = UMAD_SA_ATTR_INFORM_INFO_REC, .record = std::vector<std::byte>(60)},
+            count_into("subscriptions"));
+        settle();
+        subscription.reset();
+        settle();
+        client_.query(
+            {.attribute = UMAD_SA_ATTR_INFORM_INFO_REC, .record = std::vector<std::byte>(60)},
+            count_into("subscriptions_after"));
+        client_.groups({}, into("groups_after"));
+        settle();
+    }
+
+    sa::Results<std::span<const std::byte>> count_into(const char* name) {
+        return [this, name](const sa::Status& status, auto records) {
+            report_[name] = status ? json(records.size()) : json(status.message);
+        };
+    }
+
+    app::Adapters& adapters_;
+    mad::Service service_;
+    sa::Client client_;
+    json report_;
+};
+
+}  // namespace
+}  // namespace ibdk
+
+int main(int argc, char** argv) {
+    using namespace ibdk;
+    return app::run_program("sa-probe", [&] {
+        app::AdapterOptions options;
+        app::CommandLine line("sa-probe", "Asks the SA.", "sa-probe --plug alpha");
+        options.add_to(line);
+        line.parse(argc, argv);
+        app::Adapters adapters(options);
+        fmt::print("{}\n", Probe(adapters).run().dump());
+        adapters.close();
+        return app::exit_success;
+    });
+}
