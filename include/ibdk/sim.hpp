@@ -112,6 +112,7 @@ struct Traffic {
     std::uint64_t rcv_dwords = 0;
     std::uint64_t multicast_xmit_packets = 0;
     std::uint64_t multicast_rcv_packets = 0;
+    std::uint64_t retransmits = 0;  ///< request packets that a chip's own transport sent again
 };
 
 /// A fabric, and the chip models on its hosts. Links start up, with their ports in Init.

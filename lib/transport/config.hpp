@@ -15,11 +15,16 @@ struct Config {
     bool has_srq = false;
     /// GSI: each request names its P_Key, instead of the QP.
     bool pkey_per_request = false;
+    /// SMI and GSI: take MADs of 24 to 2,048 bytes, as Omni-Path has them, not only of 256.
+    bool variable_mads = false;
     /// RC and XRC: how many requests may be in flight; a power of two.
     std::uint16_t window_requests = 32;
     /// RC and XRC: how many packets may await their acknowledgement.
     std::uint16_t window_packets = 64;
 };
+
+/// Omni-Path's code for 8 KiB, which continues ibv_mtu. A larger path MTU is cut to it.
+inline constexpr auto max_path_mtu = static_cast<ibv_mtu>(6);
 
 /// The most reads and atomics that a QP may have outstanding, or accept.
 inline constexpr std::uint8_t max_rd_atomic = 16;

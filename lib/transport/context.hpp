@@ -36,18 +36,18 @@ inline Lid source_lid(const AddressHandle& ah, const PortView& port) noexcept {
 }
 
 struct Context {
-    Context(Host& host, const Config& config, ibv_qp_state& state) noexcept
-        : host(host), config(config), state(state) {}
+    Context(Host& host, const Config& config, ibv_qp_state& state, Counters& counters) noexcept
+        : host(host), config(config), state(state), counters(counters) {}
 
     Host& host;
     const Config config;
     ibv_qp_state& state;
+    Counters& counters;
     /// Not used: the two states and `cap`. The protocols keep the PSNs current.
     ibv_qp_attr attr{};
     bool receive_is_open = false;
     bool raised_established = false;
     bool raised_last_wqe = false;
-    Counters counters;
 
     bool sends() const noexcept { return state == IBV_QPS_RTS || state == IBV_QPS_SQD; }
     bool receives() const noexcept { return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE; }

@@ -16,6 +16,7 @@ using wire::Lrh;
 
 /// Set in a request's Q_Key, it asks for the QP's own.
 constexpr std::uint32_t controlled_qkey = 0x8000'0000;
+constexpr std::size_t largest_mad = 2048;
 
 bool is_for(const PortView& port, const Gid& dgid) noexcept {
     constexpr std::uint8_t multicast_prefix = 0xff;
@@ -118,12 +119,17 @@ private:
         return packet;
     }
 
+    bool is_mad_size(std::size_t size) const noexcept {
+        return size == wire::mad_size ||
+               (qp_.config.variable_mads && size >= wire::MadHeader::size && size <= largest_mad);
+    }
+
     std::uint32_t own_qkey() const noexcept { return is_gsi() ? gsi_qkey : qp_.attr.qkey; }
 
     /// QP 1 is in every partition of its port, and QP 0 is outside them all.
     Pkey own_pkey(const PortView& port, Pkey arrived) const noexcept {
         if (is_smi())
-            return default_pkey;
+            return arrived;
         if (!is_gsi())
             return port.pkeys.at(qp_.attr.pkey_index);
         const auto index = port.pkeys.find(arrived);
@@ -143,8 +149,7 @@ private:
         if (is_smi() || is_gsi()) {
             if (packet.immdt() != nullptr)
                 return Verdict::wrong_service;
-            return packet.payload().size() == wire::mad_size ? Verdict::accepted
-                                                             : Verdict::bad_length;
+            return is_mad_size(packet.payload().size()) ? Verdict::accepted : Verdict::bad_length;
         }
         if (packet.grh() != nullptr && !is_for(port, (*packet.grh())[Grh::dgid]))
             return Verdict::wrong_path;

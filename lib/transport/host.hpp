@@ -79,7 +79,7 @@ struct ReceiveResult {
     std::uint8_t sl = 0;
     std::uint8_t dlid_path_bits = 0;
     Lid slid{};
-    Pkey pkey{};  ///< the entry of the port's table that admitted the packet
+    Pkey pkey{};  ///< the entry of the port's table that admitted it; for SMI, the packet's
     Qpn src_qpn{};
 };
 
@@ -121,7 +121,7 @@ public:
     /// _QP_ACCESS_ERR, _QP_FATAL and _QP_LAST_WQE_REACHED.
     virtual void raise(ibv_event_type event) noexcept = 0;
 
-    /// Room for wire::max_packet_size bytes, or null if the port can take no packet now. The
+    /// Room for the MTU and 128 bytes more, or null if the port can take no packet now. The
     /// transport may leave it unused, so it is only taken by transmit().
     virtual std::byte* packet_buffer(std::uint8_t port) noexcept = 0;
     /// Sends the packet built in the latest buffer. Its CRCs are left to the host: wire::seal().

@@ -43,7 +43,7 @@ void copy_attributes(ibv_qp_attr& to, const ibv_qp_attr& from, int mask) noexcep
     to.rq_psn = to_psn(to.rq_psn);
     to.sq_psn = to_psn(to.sq_psn);
     to.max_rd_atomic = std::min(to.max_rd_atomic, max_rd_atomic);
-    to.path_mtu = std::clamp(to.path_mtu, IBV_MTU_256, IBV_MTU_4096);
+    to.path_mtu = std::clamp(to.path_mtu, IBV_MTU_256, max_path_mtu);
 }
 
 void flush_send_queue(Context& qp) noexcept {
@@ -73,7 +73,7 @@ std::string_view to_string(Verdict verdict) noexcept {
 }
 
 QueuePair::QueuePair(Host& host, const Config& config)
-    : context_(std::make_unique<Context>(host, config, state_)),
+    : context_(std::make_unique<Context>(host, config, state_, counters_)),
       protocol_(make_protocol(*context_)) {}
 
 QueuePair::~QueuePair() = default;
@@ -149,12 +149,8 @@ Clock::Duration QueuePair::deadline() const noexcept {
 Verdict QueuePair::receive(const wire::PacketView& packet, std::uint8_t port) noexcept {
     const Verdict verdict =
         context_->receives() ? protocol_->receive(packet, port) : Verdict::wrong_state;
-    ++context_->counters.received[raw(verdict)];
+    ++counters_.received[raw(verdict)];
     return verdict;
-}
-
-const Counters& QueuePair::counters() const noexcept {
-    return context_->counters;
 }
 
 }  // namespace ibdk::transport

@@ -49,10 +49,11 @@ public:
     /// multicast group that it has joined. It never sends.
     Verdict receive(const wire::PacketView& packet, std::uint8_t port) noexcept;
 
-    const Counters& counters() const noexcept;
+    const Counters& counters() const noexcept { return counters_; }
 
 private:
     ibv_qp_state state_ = IBV_QPS_RESET;
+    Counters counters_;
     std::unique_ptr<Context> context_;
     std::unique_ptr<Protocol> protocol_;
 };

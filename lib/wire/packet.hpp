@@ -22,9 +22,7 @@ class PacketParts {
 public:
     std::span<Byte> bytes() const noexcept { return {start_, size_}; }
     /// Without the pad.
-    std::span<Byte> payload() const noexcept {
-        return {bth_ + format_->header_size, payload_size_};
-    }
+    std::span<Byte> payload() const noexcept { return {payload_, payload_size_}; }
     const PacketFormat& format() const noexcept { return *format_; }
 
     auto& lrh() const noexcept { return Lrh::at(start_); }
@@ -55,6 +53,7 @@ protected:
 
     Byte* start_;
     Byte* bth_;
+    Byte* payload_ = nullptr;
     const PacketFormat* format_ = nullptr;
     std::uint32_t size_ = 0;
     std::uint32_t payload_size_ = 0;
@@ -71,7 +70,7 @@ public:
     /// Takes any bytes. Returns nothing for a raw packet, an unknown version or opcode, or
     /// lengths that disagree. CRCs are not looked at: see crc.hpp.
     static std::optional<PacketView> parse(std::span<const std::byte> packet) noexcept {
-        if (packet.size() < min_packet_size || packet.size() > max_packet_size)
+        if (packet.size() < min_packet_size)
             return std::nullopt;
         const Lrh& lrh = Lrh::at(packet.data());
         if (lrh.get(Lrh::lver) != 0 || lrh.get(Lrh::lnh) < NextHeader::local ||
@@ -88,8 +87,17 @@ public:
             packet.size() < overhead)
             return std::nullopt;
         view.size_ = packet.size();
+        view.payload_ = view.bth_ + view.format_->header_size;
         view.payload_size_ = packet.size() - overhead;
         return view;
+    }
+
+    /// For an adapter that delivers headers and payload apart. parse() reads only the headers, so
+    /// it may be given them with the whole packet's size; bytes() is then of no use.
+    void move_payload(const std::byte* payload) noexcept { payload_ = payload; }
+    /// The LRH and every header after it.
+    std::span<const std::byte> headers() const noexcept {
+        return {start_, bth_ + format_->header_size};
     }
 
 private:
@@ -123,13 +131,14 @@ struct BaseHeader {
 /// those and the payload in, then passes bytes() to seal().
 class PacketBuilder : public PacketParts<std::byte> {
 public:
-    /// `buffer` has room for the packet, as max_packet_size bytes always have.
+    /// `buffer` has room for the packet, as max_packet_size bytes have for InfiniBand's.
     PacketBuilder(std::byte* buffer, const Route& route, const BaseHeader& base,
                   std::size_t payload_size) noexcept
         : PacketParts(buffer, route.grh != nullptr) {
         format_ = &packet_formats[raw(base.opcode)];
-        assert(format_->header_size != 0 && payload_size <= max_payload_size);
+        assert(format_->header_size != 0);
         const std::uint32_t pad_count = -payload_size & 3;
+        payload_ = bth_ + format_->header_size;
         payload_size_ = payload_size;
         size_ = overhead() + payload_size + pad_count;
 

@@ -18,7 +18,8 @@ struct Lrh : BigEndianLayout<Lrh, 8> {
     static constexpr Field<0x0, 23, 20, std::uint8_t> sl{};
     static constexpr Field<0x0, 17, 16, NextHeader> lnh{};
     static constexpr Field<0x0, 15, 0, Lid> dlid{};
-    static constexpr Field<0x4, 26, 16> length_dwords{};  // from the LRH through the ICRC
+    /// From the LRH through the ICRC. Only Omni-Path uses the top bit.
+    static constexpr Field<0x4, 27, 16> length_dwords{};
     static constexpr Field<0x4, 15, 0, Lid> slid{};
 };
 

@@ -61,6 +61,10 @@ public:
     /// chip should start no new packets until it has some again; replies are still taken.
     bool congested(unsigned port) const noexcept;
 
+    void count_retransmits(unsigned port, std::uint64_t packets) noexcept {
+        this->port(port).traffic.retransmits += packets;
+    }
+
     /// Counts a packet that the chip discards. `bad_pkey` and `bad_qkey` also advance PortInfo's
     /// counters and raise their traps. The others for a chip are `no_queue_pair`,
     /// `no_receive_buffer`, `wrong_lid` (for a GID too) and `malformed`.

@@ -171,10 +171,13 @@ QpContext Qp::query() {
 }
 
 void Qp::run() noexcept {
+    const std::uint64_t resent_before = protocol_.counters().retransmits;
     if (protocol_.progress(packets_per_turn))
         hca_.scheduler.wake(*this);
     else if (const Clock::Duration deadline = protocol_.deadline(); deadline != Turn::never)
         hca_.scheduler.wake_at(*this, deadline);
+    if (const std::uint64_t resent = protocol_.counters().retransmits - resent_before) [[unlikely]]
+        hca_.node.count_retransmits(port_, resent);
     if (state() == IBV_QPS_ERR && receive_ring_) [[unlikely]]
         hca_.scheduler.watch(*this);
 }

@@ -1,0 +1,82 @@
+// The queues and memory of one end of a measurement. Both ends are alike.
+#pragma once
+
+#include <ibdk/buffer.hpp>
+
+#include "apps/common/adapters.hpp"
+#include "apps/perf/plan.hpp"
+
+namespace ibdk::perf {
+
+inline constexpr std::uint32_t perf_qkey = 0x1111'1111;
+
+class Endpoint {
+public:
+    /// One of the plan's QPs. With XRC it is two, one for each direction, and an SRQ.
+    struct Lane {
+        std::shared_ptr<QueuePair> sender;
+        std::shared_ptr<QueuePair> receiver;
+        std::shared_ptr<SharedReceiveQueue> srq;
+
+        ReceiveQueue& receives() const noexcept {
+            return srq ? static_cast<ReceiveQueue&>(*srq) : *receiver;
+        }
+    };
+
+    /// Leaves the QPs in INIT. Throws Error.
+    Endpoint(const app::Adapters::PortOf& where, const Plan& plan);
+
+    Address address() const;
+    void connect(const Address& peer);
+
+    const Plan& plan() const noexcept { return plan_; }
+    const Address& peer() const noexcept { return peer_; }
+    const AddressHandle& path() const noexcept { return path_; }
+    const Lane& lane(std::size_t index) const noexcept { return lanes_[index]; }
+    CompletionQueue& send_cq() const noexcept { return *send_cq_; }
+    CompletionQueue& receive_cq() const noexcept { return *receive_cq_; }
+    ibv_sge sge(std::span<const std::byte> part) const noexcept { return region_->sge(part); }
+
+    /// Slot numbers wrap, so a message's number names its slot.
+    std::span<std::byte> local_slot(std::size_t lane, std::uint64_t number) const noexcept {
+        return {memory_.data() + offset(lane, plan_.exposed_slots(), plan_.local_slots(), number),
+                plan_.size};
+    }
+    /// A datagram's slot starts with room for the GRH.
+    std::span<std::byte> exposed_slot(std::size_t lane, std::uint64_t number) const noexcept {
+        return {memory_.data() + offset(lane, 0, plan_.exposed_slots(), number),
+                plan_.size + (plan_.transport == Transport::ud ? grh_size : 0)};
+    }
+    std::uint64_t peer_slot(std::size_t lane, std::uint64_t number) const noexcept {
+        return peer_.memory + offset(lane, 0, plan_.exposed_slots(), number);
+    }
+
+    /// The old value that an atomic has returned in `slot`.
+    std::uint64_t atomic_result(std::span<const std::byte> slot) const noexcept;
+
+private:
+    std::size_t offset(std::size_t lane, std::size_t first, std::size_t slots,
+                       std::uint64_t number) const noexcept {
+        return (lane * lane_slots_ + first + (slots == 1 ? 0 : number % slots)) * slot_size_;
+    }
+
+    Lane make_lane() const;
+    void initialise(QueuePair& qp) const;
+    void bring_up(QueuePair& qp, Qpn remote) const;
+
+    app::Adapters::PortOf where_;
+    Plan plan_;
+    std::size_t lane_slots_;
+    std::size_t slot_size_;
+    Buffer memory_;
+    std::shared_ptr<ProtectionDomain> pd_;
+    std::shared_ptr<MemoryRegion> region_;
+    std::shared_ptr<CompletionQueue> send_cq_;
+    std::shared_ptr<CompletionQueue> receive_cq_;
+    std::shared_ptr<XrcDomain> xrcd_;
+    std::vector<Lane> lanes_;
+    Address peer_;
+    AddressHandle path_;
+};
+
+}  // namespace ibdk::perf

@@ -1,0 +1,69 @@
+// ibdk-perf: bandwidth, message rate and latency of queue pairs.
+#include "apps/perf/options.hpp"
+#include "apps/perf/remote.hpp"
+#include "apps/perf/report.hpp"
+#include "apps/perf/target.hpp"
+#include "lib/base/fail.hpp"
+
+#include <algorithm>
+
+namespace ibdk::perf {
+namespace {
+
+Pkey first_full_pkey(const PortState& port) {
+    const auto entries = port.pkeys.entries();
+    const auto found =
+        std::ranges::find_if(entries, [](Pkey pkey) { return pkey.valid() && pkey.full_member(); });
+    return found != entries.end() ? *found : default_pkey.as_limited();
+}
+
+Tally measure_all(const Options& options, Station& station, Peer& peer) {
+    const auto port = station.near().port->state();
+    Report report(station, options.json, options.gigabits);
+    for (Plan plan : options.plans(128U << port->attr.active_mtu)) {
+        if (plan.pkey == 0)
+            plan.pkey = first_full_pkey(*port).value();
+        report.add(measure(station, peer, plan));
+        if (report.total().errors != 0 || app::stop_requested())
+            break;
+    }
+    report.finish();
+    return report.total();
+}
+
+Tally play_role(const Options& options, Station& station) {
+    if (options.listen) {
+        Tally total = serve(station, options.bind, options.tcp_port);
+        print_server_report(total, options.json);
+        return total;
+    }
+    if (options.server_host.empty()) {
+        Target target(station, station.far());
+        return measure_all(options, station, target);
+    }
+    RemoteTarget target(station, options.server_host, options.tcp_port);
+    Tally total = measure_all(options, station, target);
+    target.finish();
+    return total;
+}
+
+int run(const Options& options) {
+    app::catch_stop_signals();
+    Station station(options.adapters, options.ib_port, options.loss);
+    const Tally total = play_role(options, station);
+    station.close();
+    if (total.errors != 0)
+        fail(std::errc::io_error, "{}", total.first_error);
+    if (app::stop_requested())
+        fail(std::errc::interrupted, "stopped after {} messages", total.done);
+    return app::exit_success;
+}
+
+}  // namespace
+}  // namespace ibdk::perf
+
+int main(int argc, char** argv) {
+    using namespace ibdk;
+    return app::run_program("ibdk-perf",
+                            [&] { return perf::run(perf::parse_options(argc, argv)); });
+}

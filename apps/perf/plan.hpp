@@ -1,0 +1,122 @@
+// One measurement, and what its two ends tell each other.
+#pragma once
+
+#include <ibdk/types.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ibdk::perf {
+
+enum class Transport : std::uint8_t { ud, uc, rc, xrc };
+enum class Operation : std::uint8_t { send, write, read, atomic };
+
+std::string_view to_string(Transport transport) noexcept;
+std::string_view to_string(Operation operation) noexcept;
+
+inline constexpr std::uint32_t max_size = 1U << 30;
+inline constexpr std::uint64_t max_count = 1ULL << 40;
+inline constexpr std::uint32_t max_qps = 0xffff;
+inline constexpr std::uint32_t max_depth = 0x8000;
+
+struct Plan {
+    Transport transport = Transport::rc;
+    Operation operation = Operation::write;
+    bool compare_swap = false;  ///< the atomic, instead of fetch-and-add
+    bool latency = false;
+    bool verify = false;
+    bool lossy = false;  ///< packets are being lost on purpose
+    std::uint32_t size = 0;
+    std::uint64_t count = 0;  ///< on each QP
+    std::uint32_t qps = 1;
+    std::uint32_t tx_depth = 128;
+    std::uint32_t rx_depth = 512;
+    std::uint32_t burst = 32;
+    std::uint32_t cq_mod = 1;
+    std::uint32_t inline_size = 0;
+    std::uint32_t mtu = 4096;  ///< the most; either port may allow less
+    std::uint32_t outstanding_reads = 16;
+    std::uint32_t sl = 0;
+    std::uint32_t qp_timeout = 14;
+    std::uint16_t pkey = 0;
+
+    bool reliable() const noexcept { return transport >= Transport::rc; }
+    /// Reads and atomics, whose data comes back to the initiator.
+    bool fetches() const noexcept { return operation >= Operation::read; }
+    /// Whether each message takes a receive, so that the target sees it arrive.
+    bool notifies() const noexcept {
+        return operation == Operation::send ||
+               (operation == Operation::write && (verify || latency));
+    }
+    /// Whether each message carries its number as immediate data.
+    bool numbered() const noexcept {
+        return notifies() && (operation == Operation::write || (verify && !reliable()));
+    }
+    bool sends_inline() const noexcept { return !fetches() && size <= inline_size; }
+
+    // Each QP has local slots, which its requests name, and exposed slots, which the peer's
+    // messages reach. To be verified, every message in flight needs a slot to itself.
+    std::size_t local_slots() const noexcept { return verify ? tx_depth : 1; }
+    std::size_t exposed_slots() const noexcept { return verify ? 2 * tx_depth : 1; }
+    std::size_t slot_size() const noexcept;
+    /// Of one end.
+    std::size_t memory_size() const noexcept {
+        return qps * (local_slots() + exposed_slots()) * slot_size();
+    }
+};
+
+/// Throws app::UsageError for a plan that cannot be run.
+void check(const Plan& plan);
+
+/// All that the other end needs to reach this one. A QP number or two, and an SRQ, for each QP.
+struct Address {
+    Lid lid{};
+    std::uint32_t mtu = 0;
+    std::uint32_t max_rd_atomic = 0;
+    std::uint64_t memory = 0;
+    std::uint32_t rkey = 0;
+    std::vector<Qpn> senders;
+    std::vector<Qpn> receivers;
+    std::vector<std::uint32_t> srqs;
+};
+
+/// What one end saw, in messages.
+struct Tally {
+    std::uint64_t done = 0;      ///< completed or received without error, or atomics applied
+    std::uint64_t verified = 0;  ///< whose every byte was checked and right
+    std::uint64_t errors = 0;
+    std::string first_error;
+
+    void add_error(const std::string& text) {
+        if (errors++ == 0)
+            first_error = text;
+    }
+    void add_errors_of(const Tally& other) {
+        if (errors == 0)
+            first_error = other.first_error;
+        errors += other.errors;
+    }
+    void add(const Tally& other) {
+        done += other.done;
+        verified += other.verified;
+        add_errors_of(other);
+    }
+};
+
+/// The target of a measurement, in this process or another. Calls throw Error.
+class Peer {
+public:
+    virtual ~Peer() = default;
+
+    /// Ends any earlier measurement, and gets ready for this one.
+    virtual Address open(const Plan& plan, const Address& initiator) = 0;
+    /// Lets a target in this process work, and returns how much it did.
+    virtual std::size_t poll() = 0;
+    /// Waits until all `sent` messages have arrived or none is likely to, and counts them.
+    virtual Tally settle(std::uint64_t sent) = 0;
+};
+
+}  // namespace ibdk::perf

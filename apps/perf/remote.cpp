@@ -1,0 +1,116 @@
+// Each request and each answer is one line of JSON.
+#include "apps/perf/remote.hpp"
+
+#include "apps/perf/target.hpp"
+#include "lib/base/fail.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace ibdk::perf {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, transport, operation, compare_swap, latency, verify, lossy,
+                                   size, count, qps, tx_depth, rx_depth, burst, cq_mod, inline_size,
+                                   mtu, outstanding_reads, sl, qp_timeout, pkey)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, lid, mtu, max_rd_atomic, memory, rkey, senders,
+                                   receivers, srqs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tally, done, verified, errors, first_error)
+
+namespace {
+
+using nlohmann::json;
+
+/// Changes with the messages, the layout of the slots or the payload's pattern.
+constexpr int protocol = 1;
+
+[[noreturn]] void not_understood() {
+    fail(std::errc::protocol_error, "the other end is not this version of ibdk-perf");
+}
+
+void send(Connection& connection, json message) {
+    message["ibdk-perf"] = protocol;
+    connection.send(message.dump(-1, ' ', true, json::error_handler_t::replace));
+}
+
+json receive(Connection& connection) {
+    const std::optional<std::string> line = connection.receive();
+    if (!line)
+        fail(std::errc::connection_reset, "the other end left before the measurement was over");
+    json message = json::parse(*line, nullptr, false);
+    if (!message.is_object() || message["ibdk-perf"] != protocol)
+        not_understood();
+    return message;
+}
+
+template <class Value>
+Value field(const json& message, const char* name) {
+    try {
+        return message.at(name).get<Value>();
+    } catch (const json::exception&) {
+        not_understood();
+    }
+}
+
+/// Text from the other end, made safe for a terminal.
+std::string printable(std::string text) {
+    std::ranges::replace_if(text, [](char c) { return c < ' ' || c > '~'; }, '?');
+    return text;
+}
+
+json ask(Connection& connection, json request) {
+    send(connection, std::move(request));
+    json answer = receive(connection);
+    if (answer.contains("error"))
+        fail(std::errc::io_error, "the server failed: {}",
+             printable(field<std::string>(answer, "error")));
+    return answer;
+}
+
+}  // namespace
+
+RemoteTarget::RemoteTarget(Station& station, const std::string& host, std::uint16_t port)
+    : connection_(Connection::connect(host, port, [&station] { station.turn(false); })) {}
+
+Address RemoteTarget::open(const Plan& plan, const Address& initiator) {
+    return field<Address>(ask(connection_, {{"open", plan}, {"address", initiator}}), "address");
+}
+
+Tally RemoteTarget::settle(std::uint64_t sent) {
+    auto tally = field<Tally>(ask(connection_, {{"settle", sent}}), "tally");
+    tally.first_error = printable(tally.first_error);
+    return tally;
+}
+
+void RemoteTarget::finish() {
+    send(connection_, {{"finish", true}});
+}
+
+Tally serve(Station& station, const std::string& address, std::uint16_t port) {
+    Target target(station, station.near());
+    Connection connection =
+        Connection::accept(address, port, [&] { station.turn(target.poll() != 0); });
+    Tally total;
+    try {
+        for (json request; !(request = receive(connection)).contains("finish");) {
+            if (request.contains("settle")) {
+                const auto sent = field<std::uint64_t>(request, "settle");
+                send(connection, {{"tally", target.settle(sent)}});
+                continue;
+            }
+            const auto plan = field<Plan>(request, "open");
+            check(plan);
+            total.add(target.tally());
+            send(connection, {{"address", target.open(plan, field<Address>(request, "address"))}});
+        }
+    } catch (const app::UsageError& error) {
+        send(connection, {{"error", error.what()}});
+        fail(std::errc::protocol_error, "the client's request is wrong: {}", error.what());
+    } catch (const Error& error) {
+        if (error.code() != std::errc::connection_reset && error.code() != std::errc::interrupted)
+            send(connection, {{"error", error.what()}});
+        throw;
+    }
+    total.add(target.tally());
+    return total;
+}
+
+}  // namespace ibdk::perf

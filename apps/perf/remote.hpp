@@ -1,0 +1,27 @@
+// A target in another process: the client's stand-in for it, and the server that runs it.
+#pragma once
+
+#include "apps/perf/connection.hpp"
+#include "apps/perf/plan.hpp"
+#include "apps/perf/station.hpp"
+
+namespace ibdk::perf {
+
+class RemoteTarget final : public Peer {
+public:
+    RemoteTarget(Station& station, const std::string& host, std::uint16_t port);
+
+    Address open(const Plan& plan, const Address& initiator) override;
+    std::size_t poll() override { return 0; }
+    Tally settle(std::uint64_t sent) override;
+    /// Tells the server that the client has finished, rather than died.
+    void finish();
+
+private:
+    Connection connection_;
+};
+
+/// Serves one client, which chooses the measurements, and returns their sum as the target saw it.
+Tally serve(Station& station, const std::string& address, std::uint16_t port);
+
+}  // namespace ibdk::perf

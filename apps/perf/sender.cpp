@@ -1,0 +1,137 @@
+#include "apps/perf/sender.hpp"
+
+#include "apps/perf/pattern.hpp"
+#include "lib/base/fail.hpp"
+
+namespace ibdk::perf {
+namespace {
+
+Opcode opcode_of(const Plan& plan) noexcept {
+    switch (plan.operation) {
+    case Operation::send: return plan.numbered() ? Opcode::send_with_imm : Opcode::send;
+    case Operation::write:
+        return plan.numbered() ? Opcode::rdma_write_with_imm : Opcode::rdma_write;
+    case Operation::read: return Opcode::rdma_read;
+    default: return plan.compare_swap ? Opcode::compare_swap : Opcode::fetch_add;
+    }
+}
+
+}  // namespace
+
+Sender::Sender(const Endpoint& endpoint)
+    : endpoint_(endpoint),
+      plan_(endpoint.plan()),
+      plain_datagrams_(plan_.transport == Transport::ud && !plan_.numbered()),
+      lanes_(plan_.qps),
+      post_times_(plan_.qps * plan_.tx_depth),
+      datagrams_(plan_.burst),
+      requests_(plan_.burst),
+      sges_(plan_.burst),
+      operands_(plan_.burst) {
+    for (std::size_t position = 0; position < plan_.burst; ++position)
+        requests_[position] = {.sg_list = {&sges_[position], plan_.size != 0 ? 1U : 0U},
+                               .opcode = opcode_of(plan_),
+                               .atomic = &operands_[position]};
+}
+
+std::size_t Sender::post(std::uint64_t limit, Clock::Duration now) {
+    const std::uint64_t before = posted_;
+    for (std::size_t lane = 0; lane < lanes_.size() && tally_.errors == 0; ++lane) {
+        const Progress& progress = lanes_[lane];
+        const std::uint64_t end =
+            std::min({limit, progress.posted + plan_.burst, progress.ended + plan_.tx_depth});
+        if (end > progress.posted)
+            post_burst(lane, end - progress.posted, limit, now);
+    }
+    return posted_ - before;
+}
+
+void Sender::post_burst(std::size_t lane, std::size_t count, std::uint64_t limit,
+                        Clock::Duration now) {
+    Progress& progress = lanes_[lane];
+    for (std::size_t position = 0; position < count; ++position) {
+        const std::uint64_t number = progress.posted++;
+        std::uint16_t flags = plan_.sends_inline() ? IBV_SEND_INLINE : 0;
+        if (progress.posted - progress.signalled == plan_.cq_mod || progress.posted == limit) {
+            flags |= IBV_SEND_SIGNALED;
+            progress.signalled = progress.posted;
+            post_time(lane, number) = now;
+        }
+        describe(position, lane, number, flags);
+    }
+    QueuePair& qp = *endpoint_.lane(lane).sender;
+    const std::size_t taken = plain_datagrams_ ? qp.post_send({datagrams_.data(), count})
+                                               : qp.post_send({requests_.data(), count});
+    if (taken != count)
+        fail(std::errc::io_error, "QP {:#x} refused a request: {}", raw(qp.number()),
+             to_string(qp.refusal()));
+    posted_ += count;
+}
+
+void Sender::describe(std::size_t position, std::size_t lane, std::uint64_t number,
+                      std::uint16_t flags) noexcept {
+    const std::span<std::byte> slot = endpoint_.local_slot(lane, number);
+    if (plan_.verify && !plan_.fetches())
+        Pattern(lane, number).fill(slot);
+    const Address& peer = endpoint_.peer();
+    const Destination to{&endpoint_.path(), peer.receivers[lane], perf_qkey};
+    const std::uint64_t wr_id = lane * max_count + number;
+    if (plain_datagrams_) {
+        datagrams_[position] = {endpoint_.sge(slot), wr_id, to, flags};
+        return;
+    }
+
+    sges_[position] = endpoint_.sge(slot);
+    operands_[position] = {.compare_add = plan_.compare_swap ? number : 1, .swap = number + 1};
+    SendRequest& request = requests_[position];
+    request.wr_id = wr_id;
+    request.flags = flags;
+    request.imm_data = number;
+    request.remote_addr =
+        endpoint_.peer_slot(lane, plan_.operation == Operation::atomic ? 0 : number);
+    request.rkey = peer.rkey;
+    request.remote_srqn = peer.srqs[lane];
+    request.to = to;
+}
+
+std::size_t Sender::poll(Clock::Duration now, Samples* samples) {
+    std::array<WorkCompletion, 64> burst;
+    const std::size_t count = endpoint_.send_cq().poll_burst(burst);
+    for (const WorkCompletion& completion : std::span(burst).first(count)) {
+        const std::size_t lane = completion.wr_id / max_count;
+        const std::uint64_t number = completion.wr_id % max_count;
+        Progress& progress = lanes_.at(lane);
+        if (number < progress.ended || number >= progress.posted)
+            fail(std::errc::protocol_error, "message {} completed out of order", number);
+
+        // A completion, even a failed one, stands for the unsignalled requests before it.
+        const bool good = completion.status == IBV_WC_SUCCESS;
+        const std::uint64_t good_end = good ? number + 1 : number;
+        if (plan_.verify && plan_.fetches())
+            for (std::uint64_t each = progress.ended; each < good_end; ++each)
+                verify(lane, each);
+        tally_.done += good_end - progress.ended;
+        ended_ += number + 1 - progress.ended;
+        progress.ended = number + 1;
+        if (!good)
+            tally_.add_error(
+                fmt::format("message {} failed: {}", number, ibdk::to_string(completion.status)));
+        else if (samples != nullptr)
+            samples->add(now - post_time(lane, number));
+    }
+    return count;
+}
+
+void Sender::verify(std::size_t lane, std::uint64_t number) {
+    const std::span<const std::byte> slot = endpoint_.local_slot(lane, number);
+    if (plan_.operation == Operation::atomic && endpoint_.atomic_result(slot) != number)
+        tally_.add_error(fmt::format("atomic {} found the counter at {}", number,
+                                     endpoint_.atomic_result(slot)));
+    else if (plan_.operation == Operation::read &&
+             !Pattern(lane, number % plan_.exposed_slots()).matches(slot))
+        tally_.add_error(fmt::format("read {} returned wrong data", number));
+    else
+        ++tally_.verified;
+}
+
+}  // namespace ibdk::perf

@@ -1,0 +1,54 @@
+// Posts numbered messages, and checks what reads and atomics bring back.
+#pragma once
+
+#include "apps/perf/endpoint.hpp"
+#include "apps/perf/samples.hpp"
+
+namespace ibdk::perf {
+
+class Sender {
+public:
+    explicit Sender(const Endpoint& endpoint);
+
+    /// Posts a burst on each QP that has room and has posted fewer than `limit` messages, and
+    /// returns how many in all. After an error it posts no more.
+    std::size_t post(std::uint64_t limit, Clock::Duration now);
+    /// Takes completions, and adds to `samples` the time since each was posted.
+    std::size_t poll(Clock::Duration now, Samples* samples = nullptr);
+
+    std::uint64_t posted() const noexcept { return posted_; }
+    std::uint64_t in_flight() const noexcept { return posted_ - ended_; }
+    const Tally& tally() const noexcept { return tally_; }
+
+private:
+    struct Progress {
+        std::uint64_t posted = 0;
+        std::uint64_t ended = 0;
+        std::uint64_t signalled = 0;
+    };
+
+    void post_burst(std::size_t lane, std::size_t count, std::uint64_t limit, Clock::Duration now);
+    void describe(std::size_t position, std::size_t lane, std::uint64_t number,
+                  std::uint16_t flags) noexcept;
+    void verify(std::size_t lane, std::uint64_t number);
+    Clock::Duration& post_time(std::size_t lane, std::uint64_t number) noexcept {
+        return post_times_[lane * plan_.tx_depth + number % plan_.tx_depth];
+    }
+
+    const Endpoint& endpoint_;
+    const Plan& plan_;
+    bool plain_datagrams_;
+    std::vector<Progress> lanes_;
+    std::vector<Clock::Duration> post_times_;
+    std::uint64_t posted_ = 0;
+    std::uint64_t ended_ = 0;
+    Tally tally_;
+
+    // One burst, in one form or the other.
+    std::vector<Datagram> datagrams_;
+    std::vector<SendRequest> requests_;
+    std::vector<ibv_sge> sges_;
+    std::vector<AtomicOperands> operands_;
+};
+
+}  // namespace ibdk::perf

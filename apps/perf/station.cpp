@@ -1,0 +1,96 @@
+#include "apps/perf/station.hpp"
+
+#include <ibdk/mad.hpp>
+#include <ibdk/sim.hpp>
+
+#include "lib/base/fail.hpp"
+
+namespace ibdk::perf {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr bool with_sim = IBDK_WITH_SIM != 0;
+
+}  // namespace
+
+Station::Station(const app::AdapterOptions& options, unsigned port, double loss)
+    : adapters_(options), clock_(adapters_.clock()) {
+    std::vector<mad::Service*> services;
+    if (!options.private_fabric()) {
+        const mad::ServiceConfig small{.send_depth = 64, .receive_depth = 256};
+        for (const auto& entry : adapters_.ports()) {
+            services_.push_back(
+                std::make_unique<mad::Service>(entry.device, entry.port->number(), small));
+            services.push_back(services_.back().get());
+        }
+    }
+    if (!app::wait_until_active(adapters_, services))
+        fail(std::errc::interrupted, "stopped before the ports were Active");
+
+    const auto devices = adapters_.devices();
+    near_ = choose_port(devices.front(), port);
+    far_ = devices.size() > 1 ? choose_port(devices[1], port) : near_;
+    if constexpr (with_sim)
+        if (sim::Simulation* simulation = adapters_.simulation(); simulation && loss != 0)
+            simulation->set_faults({simulation->hosts().front(), near_.port->number()},
+                                   {.loss = loss});
+}
+
+Station::~Station() = default;
+
+app::Adapters::PortOf Station::choose_port(const std::shared_ptr<Device>& device,
+                                           unsigned number) const {
+    for (const auto& entry : adapters_.ports())
+        if (entry.device == device && (number == 0 || entry.port->number() == number) &&
+            entry.port->state()->attr.state == IBV_PORT_ACTIVE)
+            return entry;
+    fail(std::errc::network_down, "{} has no Active InfiniBand port{}", device->info().name,
+         number != 0 ? fmt::format(" {}", number) : "");
+}
+
+std::optional<std::uint64_t> Station::retransmits() const {
+    // A driver that runs the transport counts them itself, on real adapters too.
+    std::optional<std::uint64_t> total;
+    for (const auto& device : adapters_.devices())
+        for (const auto& [name, value] : device->counters())
+            if (name == "retransmits")
+                total = total.value_or(0) + value;
+    if constexpr (with_sim) {
+        if (const sim::Simulation* simulation = adapters_.simulation()) {
+            total = total.value_or(0);
+            for (const sim::NodeId host : simulation->hosts())
+                for (unsigned port = simulation->describe(host).port_count; port != 0; --port)
+                    *total +=
+                        simulation->traffic({host, static_cast<std::uint8_t>(port)}).retransmits;
+        }
+    }
+    return total;
+}
+
+Clock::Duration Station::turn(bool worked) {
+    worked |= adapters_.step();
+    const Clock::Duration time = now();
+    if (time - last_chores_ >= 500us) {
+        last_chores_ = time;
+        adapters_.poll_events();
+        for (const auto& service : services_)
+            worked |= service->poll() != 0;
+    }
+    // A simulation's own thread, or the fabric's process, may need this core. Real adapters are
+    // polled without a break for longer than any answer takes.
+    const Clock::Duration patience = simulated() ? 50us : 100ms;
+    if (worked)
+        last_work_ = time;
+    else if (time - last_work_ > patience)
+        clock_.pause(std::min<Clock::Duration>((time - last_work_) / 16, 200us));
+    return time;
+}
+
+void Station::close() {
+    near_ = far_ = {};
+    services_.clear();
+    adapters_.close();
+}
+
+}  // namespace ibdk::perf

@@ -1,0 +1,212 @@
+"""ibdk-perf on simulated adapters, and what tshark makes of its packets."""
+import contextlib
+import json
+import re
+import signal
+import socket
+import subprocess
+import time
+from collections import Counter
+
+import pytest
+from served import LAB, background, serving
+
+SIM = ["ibdk-perf", "--sim", "mlx5,mlx5"]
+RELIABLE = [(transport, op) for transport in ("rc", "xrc")
+            for op in ("send", "write", "read", "atomic")]
+UNRELIABLE = [("ud", "send"), ("uc", "send"), ("uc", "write")]
+
+
+@pytest.fixture
+def perf(run):
+    def measure(options, status=0):
+        return json.loads(run(*SIM, "--json", *options.split(), status=status).stdout)
+    return measure
+
+
+def outcome(report):
+    return report["completed"], report["errors"], report["verified"], report["verified_messages"]
+
+
+@pytest.mark.parametrize("transport, op", RELIABLE)
+def test_every_byte_arrives_once_and_in_order_despite_loss(perf, transport, op):
+    report = perf(f"--transport {transport} --op {op} --size 65536 --count 2000 --verify "
+                  "--loss 0.01")
+    assert outcome(report) == (2000, 0, True, 2000)
+    assert report["retransmits"] > 0
+
+
+@pytest.mark.parametrize("transport, op", RELIABLE + UNRELIABLE)
+def test_several_qps_with_an_odd_size(perf, transport, op):
+    report = perf(f"-c {transport} --op {op} -s 1001 -m 1024 -n 700 -q 3 -t 10 --verify")
+    assert outcome(report) == (2100, 0, True, 2100)
+    assert report["lost"] == 0
+
+
+@pytest.mark.parametrize("transport, op", UNRELIABLE)
+def test_unreliable_messages_arrive_whole_or_are_counted_as_lost(perf, transport, op):
+    report = perf(f"-c {transport} --op {op} -s 4096 -n 2000 --verify --loss 0.05")
+    assert outcome(report) == (2000, 0, True, 2000 - report["lost"])
+    assert 50 < report["lost"] < 200
+    assert report["retransmits"] == 0
+
+
+@pytest.mark.parametrize("options", [
+    "--op atomic -A compare-swap --loss 0.02", "--op send -s 0", "--op send -s 100 -I 100",
+    "--op send -r 1", "--op read -o 1 -Q 7", "--sim-thread", "--pkeys 4 --pkey 0x8002",
+    "--sim mlx5", "--sim mlx5:connectib,mlx5 --op atomic", "--sim mlx5,mlx5:connectib --op atomic"])
+def test_variants(run, options):
+    program = SIM[:1] if "--sim " in options else SIM
+    report = json.loads(run(*program, *options.split(), "-n", 300, "--verify", "--json").stdout)
+    assert outcome(report) == (300, 0, True, 300)
+
+
+@pytest.mark.parametrize("transport, op", [("ud", "send"), ("uc", "write"), ("rc", "read"),
+                                           ("rc", "atomic"), ("xrc", "send")])
+def test_latency_has_ordered_percentiles(perf, transport, op):
+    report = perf(f"-c {transport} --op {op} --latency -n 1000 --verify")
+    assert outcome(report) == (1000, 0, True, 1000)
+    us = report["results"][0]["latency_us"]
+    assert us["samples"] == 1000
+    assert 0 < us["min"] <= us["median"] <= us["p99"] <= us["p99_9"] <= us["max"]
+
+
+def test_nothing_is_called_verified_unless_it_was_checked(perf):
+    report = perf("-n 100")
+    assert outcome(report) == (100, 0, False, 0)
+    figures = report["results"][0]
+    assert figures["bytes_per_s"] == pytest.approx(100 * 65536 / figures["seconds"])
+
+
+def test_all_sizes_in_perftests_columns(run):
+    text = run(*SIM, "-a", "-n", 5).stdout
+    heading = " #bytes     #iterations    BW peak[MB/sec]    BW average[MB/sec]   MsgRate[Mpps]"
+    assert heading in text.splitlines()
+    rows = re.findall(r"^ (\d+) +5 +[\d.]+ +[\d.]+ +[\d.]+$", text, re.MULTILINE)
+    assert rows == [str(2 ** power) for power in range(1, 24)]
+    assert "t_typical[usec]" in text
+
+
+@pytest.mark.parametrize("transport, reason", [("rc", "retr"), ("ud", "the target counted 0")])
+def test_a_dead_link_is_a_failure(run, transport, reason):
+    process = run(*SIM, "-c", transport, "--loss", 1, "-n", 10, "--verify", "--json", status=1)
+    report = json.loads(process.stdout)
+    assert report["errors"] > 0 and report["verified"] is False
+    assert reason in process.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("options, words", [
+    ("--sim mlx5 -c ud --op write", "ud has no write"),
+    ("--sim mlx5 -c uc --op read", "uc has no read"),
+    ("--sim mlx5 -c ud -s 5000", "more than the MTU"),
+    ("--sim mlx5 -n 0", "--count"),
+    ("--sim mlx5 -s -1", "--size"),
+    ("--sim mlx5 --loss 1.5", "--loss"),
+    ("--sim mlx5 -m 1000", "--mtu"),
+    ("--sim mlx5 -a -s 8", "--all"),
+    ("--sim mlx5 --listen", "--plug"),
+    ("--sim mlx5 -a 0000:3b:00.0", "choose one kind"),
+])
+def test_bad_usage_gets_one_line(run, options, words):
+    process = run("ibdk-perf", *options.split(), status=2)
+    assert process.stdout == ""
+    assert len(process.stderr.splitlines()) == 1 and words in process.stderr
+
+
+def test_an_absent_partition_is_named(run):
+    assert "partition 0x8005" in run(*SIM, "--pkey", "0x8005", status=1).stderr
+
+
+def test_an_interrupted_run_still_reports(tmp_path):
+    pcap = tmp_path / "running.pcap"
+    command = [*SIM, "-s", "2", "-n", str(10 ** 12), "--json", "--pcap", pcap]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        while process.poll() is None and not (pcap.exists() and pcap.stat().st_size > 200_000):
+            time.sleep(0.005)
+        process.send_signal(signal.SIGINT)
+        stdout, stderr = process.communicate(timeout=60)
+    assert process.returncode == 1 and b"stopped after" in stderr
+    assert json.loads(stdout)["completed"] > 0
+
+
+def decode(run, pcap, *fields):
+    """One row for each packet that is not a MAD."""
+    columns = [word for field in ("_ws.malformed", *fields) for word in ("-e", field)]
+    text = run("tshark", "-r", pcap, "-Y", "!infiniband.mad", "-T", "fields", *columns).stdout
+    rows = [line.split("\t") for line in text.splitlines()]
+    assert rows and [row for row in rows if row[0]] == []
+    return [row[1:] for row in rows]
+
+
+@pytest.mark.parametrize("op, requests, responses", [
+    ("send", {0: 20, 1: 20, 2: 20}, {17}),
+    ("write", {6: 20, 7: 20, 9: 20}, {17}),
+    ("read", {12: 20}, {13, 14, 15}),
+    ("atomic", {20: 20}, {18}),
+])
+def test_tshark_decodes_rc(run, perf, tmp_path, op, requests, responses):
+    pcap = tmp_path / "rc.pcap"
+    perf(f"--op {op} -s 10001 -n 20 --verify -u 20 --pcap {pcap}")
+    rows = decode(run, pcap, "infiniband.bth.opcode", "infiniband.reth.dmalen",
+                  "infiniband.atomicacketh.origremdt")
+    opcodes = Counter(int(row[0]) for row in rows)
+    assert {code: opcodes[code] for code in opcodes.keys() - responses} == requests
+    assert responses <= opcodes.keys()
+    assert {row[1] for row in rows if row[0] in ("6", "12")} <= {"10001"}
+    assert [int(row[2]) for row in rows if row[2]] == list(range(opcodes[18]))
+
+
+def test_retransmits_are_the_packets_that_tshark_sees_twice(run, perf, tmp_path):
+    pcap = tmp_path / "lossy.pcap"
+    report = perf(f"-s 10000 -n 200 --loss 0.03 --pcap {pcap}")
+    rows = decode(run, pcap, "infiniband.bth.opcode", "infiniband.bth.psn",
+                  "infiniband.aeth.syndrome")
+    psns = [psn for opcode, psn, _ in rows if opcode != "17"]
+    assert len(set(psns)) == 600
+    assert report["retransmits"] == len(psns) - 600 > 0
+    assert {syndrome for opcode, _, syndrome in rows if opcode == "17"} == {"31", "96"}
+
+
+@pytest.fixture(scope="module")
+def fabric():
+    """A running fabric under OpenSM, and the command that plugs ibdk-perf into one of its hosts."""
+    with serving("--topology", LAB) as server, server.opensm():
+        yield lambda host, *options: ["ibdk-perf", "--server", server.directory, "--plug", host,
+                                      *map(str, options)]
+
+
+@contextlib.contextmanager
+def listening(fabric):
+    """A server on a free port, and the address and port that it announces."""
+    with background(*fabric("bravo", "--listen", "-p", 0, "--json"),
+                    stdout=subprocess.PIPE, stderr=subprocess.PIPE) as server:
+        found = (re.search(r"waiting for a client on (\S+) port (\d+)", line)
+                 for line in server.stderr)
+        address, port = next(filter(None, found)).groups()
+        yield server, address, int(port)
+
+
+@pytest.mark.parametrize("options", ["-c xrc --op write --loss 0.01 -u 12", "-c ud -t 16",
+                                     "--op send --latency"])
+def test_a_client_measures_against_a_server(run, fabric, options):
+    with listening(fabric) as (server, address, port):
+        assert address == "127.0.0.1"
+        client = run(*fabric("echo", "-p", port, "-s", 2000, "-n", 200, "--verify", "--json",
+                             *options.split(), address))
+        assert outcome(json.loads(client.stdout)) == (200, 0, True, 200)
+        assert server.wait(60) == 0
+        assert json.load(server.stdout) == {"received": 200, "errors": 0, "verified_messages": 200}
+
+
+@pytest.mark.parametrize("request_line, words", [
+    (b"hello\n", "not this version of ibdk-perf"),
+    (b'{"ibdk-perf": 1, "open": {"size": "large"}}\n', "not this version of ibdk-perf"),
+    (b"", "left before"),
+])
+def test_a_server_says_what_was_wrong_with_its_client(fabric, request_line, words):
+    with listening(fabric) as (server, address, port):
+        with socket.create_connection((address, port)) as client:
+            client.sendall(request_line)
+            client.shutdown(socket.SHUT_WR)
+            assert server.wait(60) == 1
+        assert words in server.stderr.read()
