@@ -1,11 +1,32 @@
 #include "sim/mlx5/cq.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 namespace ibdk::sim::mlx5 {
 
 using hw::CqContext;
 using hw::Cqe64;
+
+namespace {
+
+/// Copies by dwords, as the fields were stored, since wider loads would wait for those stores.
+/// Release store: the last dword, which has the owner bit, is seen after the others and the data.
+void publish(const Cqe64& cqe, std::byte* entry) noexcept {
+    constexpr std::size_t dwords = Cqe64::size / sizeof(std::uint32_t);
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < dwords; ++i) {
+        std::uint32_t dword = 0;
+        std::memcpy(&dword, &cqe.bytes()[i * sizeof dword], sizeof dword);
+        std::atomic_ref target(reinterpret_cast<std::uint32_t*>(entry)[i]);
+        if (i + 1 < dwords)
+            target.store(dword, std::memory_order_relaxed);
+        else
+            target.store(dword, std::memory_order_release);
+    }
+}
+
+}  // namespace
 
 Cq::Ring::Ring(const Request& request, const CqContext& context)
     : size(1U << context.get(CqContext::log_cq_size)),
@@ -48,8 +69,10 @@ bool Cq::push(Cqe64& cqe, std::span<const std::byte> data) noexcept {
     if (!data.empty() && !place_data(cqe, data)) [[unlikely]]
         return fail(Failure::access);
     cqe.set(Cqe64::owner, (producer_ & ring_.size) != 0);
-    if (!chip_.dma().publish(ring_.entry(producer_), cqe.bytes())) [[unlikely]]
+    std::byte* entry = chip_.dma().writable(ring_.entry(producer_));
+    if (entry == nullptr) [[unlikely]]
         return fail(Failure::access);
+    publish(cqe, entry);
     ++producer_;
 
     const hw::CqeOpcode opcode = cqe.get(Cqe64::opcode);

@@ -30,71 +30,46 @@ Mkey::Mkey(std::uint32_t number, const ObjectTable<Pd>& pds, const Request& requ
 // Index 1 would give the key that ends a scatter list.
 MemoryKeys::MemoryKeys(Chip& chip) : chip_(chip), table_("mkey", 0x10, 1U << limits::log_mkeys) {}
 
-inline Mkey* MemoryKeys::find(KeyUser user, std::uint32_t key) const noexcept {
-    Mkey* found = table_.find(key >> 8);
-    if (found == nullptr)
-        return nullptr;
-    const MkeyContext& context = found->context;
-    const std::uint32_t qpn = context.get(MkeyContext::qpn);
-    const bool usable =
-        !context.get(MkeyContext::free) && context.get(MkeyContext::mkey_7_0) == (key & 0xff) &&
-        context.get(MkeyContext::pd) == user.pd && (qpn == MkeyContext::any_qpn || qpn == user.qpn);
-    return usable ? found : nullptr;
-}
-
 template <class Visit>
 bool MemoryKeys::walk(const KeyAccess& access, std::uint64_t length, unsigned depth,
                       Visit& visit) noexcept {
-    const Mkey* key = find(access.user, access.key);
-    if (key == nullptr || (wire::load_be32(key->context.bytes().data()) & raw(access.right)) == 0)
+    const Mkey* key = granting(access, length);
+    if (key == nullptr)
         return false;
-    const MkeyContext& context = key->context;
-    const std::uint64_t offset = access.address - context.get(MkeyContext::start_addr);
-    const std::uint64_t size = context.get(MkeyContext::len);
-    if (!context.get(MkeyContext::length64) && (offset > size || length > size - offset))
-        return false;
-    switch (context.get(MkeyContext::access_mode)) {
+    switch (key->context.get(MkeyContext::access_mode)) {
     case hw::AccessMode::pa: return visit(Iova{access.address}, length);
-    case hw::AccessMode::mtt: return walk_pages(*key, offset, length, visit);
-    default: return walk_keys(*key, access, offset, length, depth, visit);
+    case hw::AccessMode::mtt: return walk_pages(*key, access.address, length, visit);
+    default: return walk_keys(*key, access, length, depth, visit);
     }
 }
 
 template <class Visit>
-inline bool MemoryKeys::walk_pages(const Mkey& key, std::uint64_t offset, std::uint64_t length,
-                                   Visit& visit) noexcept {
-    const unsigned log_page_size = key.context.get(MkeyContext::log_page_size);
-    const std::uint64_t page_mask = (std::uint64_t{1} << log_page_size) - 1;
-    offset += key.context.get(MkeyContext::start_addr) & page_mask;
+bool MemoryKeys::walk_pages(const Mkey& key, std::uint64_t address, std::uint64_t length,
+                            Visit& visit) noexcept {
     while (length != 0) {
-        const std::uint64_t index = offset >> log_page_size;
-        if (index >= key.translations.size() / sizeof(Iova))
+        const Mkey::Place place = key.locate(address);
+        if (place.state == Mkey::Place::misaligned)
+            chip_.violation(rule::mtt_misaligned,
+                            "the page for address {:#x} of mkey {:#x} is not aligned to its size",
+                            address, key.number());
+        const std::uint64_t part = std::min(length, place.room);
+        if (place.state != Mkey::Place::sound || !visit(place.iova, part))
             return false;
-        const std::uint64_t page = wire::load_be64(&key.translations[index * sizeof(Iova)]) &
-                                   ~(hw::mtt_read | hw::mtt_write);
-        if ((page & page_mask) != 0) [[unlikely]] {
-            chip_.violation(rule::mtt_misaligned, "page {:#x} of mkey {:#x} is not aligned to 2^{}",
-                            page, key.number(), log_page_size);
-            return false;
-        }
-        const std::uint64_t part = std::min(length, page_mask + 1 - (offset & page_mask));
-        if (!visit(Iova{page + (offset & page_mask)}, part))
-            return false;
-        offset += part;
+        address += part;
         length -= part;
     }
     return true;
 }
 
 template <class Visit>
-[[gnu::noinline]] bool MemoryKeys::walk_keys(const Mkey& key, KeyAccess access,
-                                             std::uint64_t offset, std::uint64_t length,
-                                             unsigned depth, Visit& visit) noexcept {
+bool MemoryKeys::walk_keys(const Mkey& key, KeyAccess access, std::uint64_t length, unsigned depth,
+                           Visit& visit) noexcept {
     if (depth == limits::key_indirections)
         return false;
     // The peer's rights are those of the window. The keys behind it need only the local ones.
     const bool reads = access.right == Right::local_read || access.right == Right::remote_read;
     access.right = reads ? Right::local_read : Right::local_write;
+    std::uint64_t offset = access.address - key.context.get(MkeyContext::start_addr);
     for (std::size_t at = 0; length != 0 && at < key.translations.size(); at += Klm::size) {
         const Klm& entry = Klm::at(&key.translations[at]);
         const std::uint64_t size = entry.get(Klm::byte_count);
@@ -118,14 +93,14 @@ bool MemoryKeys::permits(const KeyAccess& access, std::uint64_t length) noexcept
     return walk(access, length, 0, visit);
 }
 
-bool MemoryKeys::read(const KeyAccess& access, std::span<std::byte> out) noexcept {
+bool MemoryKeys::read_pieces(KeyAccess access, std::span<std::byte> out) noexcept {
     auto visit = [this, next = out.data()](Iova iova, std::uint64_t length) mutable {
         return chip_.dma().read(iova, {std::exchange(next, next + length), length});
     };
     return walk(access, out.size(), 0, visit);
 }
 
-bool MemoryKeys::write(const KeyAccess& access, std::span<const std::byte> data) noexcept {
+bool MemoryKeys::write_pieces(KeyAccess access, std::span<const std::byte> data) noexcept {
     auto visit = [this, next = data.data()](Iova iova, std::uint64_t length) mutable {
         return chip_.dma().write(iova, {std::exchange(next, next + length), length});
     };

@@ -199,9 +199,8 @@ void Qp::InlineData::keep(std::span<const std::byte> data) noexcept {
     size = data.size();
 }
 
-Cqe64 Qp::start_cqe(hw::CqeOpcode opcode, std::uint16_t wqe_counter) const noexcept {
-    return Cqe64()
-        .set(Cqe64::opcode, opcode)
+void Qp::start_cqe(Cqe64& cqe, hw::CqeOpcode opcode, std::uint16_t wqe_counter) const noexcept {
+    cqe.set(Cqe64::opcode, opcode)
         .set(Cqe64::wqe_counter, wqe_counter)
         .set(Cqe64::qpn, number())
         .set(Cqe64::srqn_uidx, user_index_ != hw::no_user_index ? user_index_ : 0)

@@ -49,7 +49,7 @@ private:
     void link_queues();
     void prepare_for_use(const hw::QpContext& given, std::uint8_t port);
     KeyUser user() const noexcept { return {pd_number_, number()}; }
-    hw::Cqe64 start_cqe(hw::CqeOpcode opcode, std::uint16_t wqe_counter) const noexcept;
+    void start_cqe(hw::Cqe64& cqe, hw::CqeOpcode opcode, std::uint16_t wqe_counter) const noexcept;
     void push(Cq& cq, hw::Cqe64& cqe, std::span<const std::byte> data) noexcept;
     Srq* open_srq() const noexcept;
     Srq* xrc_srq(std::uint32_t srqn) const noexcept;

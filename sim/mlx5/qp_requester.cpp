@@ -60,7 +60,8 @@ bool Qp::fetch_send(SendWork& work) noexcept {
 
 ibv_wc_status Qp::gather(const SendWork& work, std::uint64_t offset,
                          std::span<std::byte> out) noexcept {
-    return send_ring_.scatter_list(SendWqe::of(work)).gather(hca_.keys, user(), offset, out);
+    const SendWqe wqe = SendWqe::of(work);
+    return ScatterList(send_ring_.view(wqe), wqe.first_data).gather(hca_.keys, user(), offset, out);
 }
 
 ibv_wc_status Qp::scatter(const SendWork& work, std::uint64_t offset,
@@ -72,7 +73,8 @@ ibv_wc_status Qp::scatter(const SendWork& work, std::uint64_t offset,
         data = reversed;
     }
     const SendWqe wqe = SendWqe::of(work);
-    const ScatterList list = send_ring_.scatter_list(wqe);
+    const WqeView segments = send_ring_.view(wqe);
+    const ScatterList list(segments, wqe.first_data);
     if (!wqe.signaled || work.length > response_data_.limit)
         return list.scatter(hca_.keys, user(), offset, data);
     // So short a response is one packet, and completes its request before another arrives.
@@ -93,7 +95,8 @@ void Qp::complete_send(const SendWork& work, ibv_wc_status status) noexcept {
     const bool succeeded = status == IBV_WC_SUCCESS;
     if (succeeded && !wqe.signaled)
         return;
-    Cqe64 cqe = start_cqe(succeeded ? hw::CqeOpcode::req : hw::CqeOpcode::req_err, wqe.index);
+    Cqe64 cqe;
+    start_cqe(cqe, succeeded ? hw::CqeOpcode::req : hw::CqeOpcode::req_err, wqe.index);
     cqe.set(Cqe64::send_opcode, wqe.opcode);
     std::span<const std::byte> data;
     if (work.verb >= transport::Verb::read)

@@ -53,19 +53,15 @@ ReceiveSupply Qp::open_receive(std::uint32_t srqn) noexcept {
     Srq* srq = open_srq();
     if (srq == nullptr)
         return xrcd_ ? ReceiveSupply::no_such_srq : ReceiveSupply::empty;
-    const std::optional<std::uint16_t> index = srq->take();
-    if (!index)
-        return ReceiveSupply::empty;
-    open_index_ = *index;
-    return ReceiveSupply::opened;
+    return srq->take(open_index_) ? ReceiveSupply::opened : ReceiveSupply::empty;
 }
 
 ibv_wc_status Qp::scatter_receive(std::uint64_t offset, std::span<const std::byte> data) noexcept {
     const Srq* srq = open_srq();
     if (!open_is_intact_ || (srq == nullptr && !receive_ring_)) [[unlikely]]
         return IBV_WC_LOC_QP_OP_ERR;
-    const ScatterList list =
-        srq != nullptr ? srq->scatter_list(open_index_) : receive_ring_->scatter_list(open_index_);
+    const WqeView wqe = srq != nullptr ? srq->view(open_index_) : receive_ring_->view(open_index_);
+    const ScatterList list(wqe, srq != nullptr ? 1 : receive_ring_->first_data());
     const KeyUser owner{srq != nullptr ? srq->links().pd->number() : pd_number_, number()};
     // A first packet shorter than the smallest MTU is the whole message.
     if (offset != 0 || data.size() > received_data_.limit) [[likely]]
@@ -75,7 +71,8 @@ ibv_wc_status Qp::scatter_receive(std::uint64_t offset, std::span<const std::byt
 }
 
 void Qp::complete_receive(const ReceiveResult& result) noexcept {
-    Cqe64 cqe = start_cqe(opcode_of(result), open_index_);
+    Cqe64 cqe;
+    start_cqe(cqe, opcode_of(result), open_index_);
     std::span<const std::byte> data = received_data_.take();
     if (result.status == IBV_WC_SUCCESS) [[likely]] {
         cqe.set(Cqe64::byte_cnt, result.byte_len)

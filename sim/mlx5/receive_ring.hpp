@@ -36,18 +36,16 @@ public:
 
     ReceiveCounter& counter() noexcept { return counter_; }
 
-    ScatterList scatter_list(std::uint16_t index) const noexcept {
-        return {view(index), signed_ ? 1U : 0U};
+    WqeView view(std::uint16_t index) const noexcept {
+        return {area_, std::uint32_t{index} << log_stride_, (1U << log_stride_) / 16};
     }
+    /// The segment where a WQE's scatter list starts.
+    unsigned first_data() const noexcept { return signed_ ? 1 : 0; }
 
     /// Whether the WQE's signature is right, or none is asked for.
     bool is_intact(std::uint16_t index) noexcept { return !signed_ || check_signature(index); }
 
 private:
-    WqeView view(std::uint16_t index) const noexcept {
-        return {area_, std::uint32_t{index} << log_stride_, (1U << log_stride_) / 16};
-    }
-
     bool check_signature(std::uint16_t index) noexcept;
 
     Chip& chip_;

@@ -1,7 +1,7 @@
 #include "sim/mlx5/send_ring.hpp"
 
 #include "sim/mlx5/limits.hpp"
-#include "sim/mlx5/uar.hpp"
+
 #include "sim/mlx5/umr.hpp"
 
 #include <algorithm>
@@ -133,33 +133,37 @@ bool SendRing::ring(std::span<const std::byte, 8> doorbell) noexcept {
 void SendRing::take_copy(std::span<const std::byte> copy) noexcept {
     const ControlSegment& control = ControlSegment::at(copy.data());
     const std::uint16_t index = control.get(ControlSegment::wqe_index);
-    const unsigned segments = control.get(ControlSegment::ds);
-    std::array<std::byte, BlueFlameRegister::half_size> original;
-    const auto compared = std::span(original).first(std::max(segments, 1U) * hw::segment_size);
-    view(index, segments).copy(0, compared);
+    const WqeView original = view(index, control.get(ControlSegment::ds));
     // Linux's mlx5_ib_test_wc() asks for a completion in the copy alone, to learn which of the
     // two the adapter has executed.
-    ControlSegment::at(original.data()).set(ControlSegment::ce, control.get(ControlSegment::ce));
-    if (!std::equal(compared.begin(), compared.end(), copy.begin()))
+    const auto rest = [](const ControlSegment& segment) {
+        constexpr auto ce = ControlSegment::ce;
+        return wire::load_be64(&segment.bytes()[ce.offset]) & ~(std::uint64_t{ce.mask} << 32);
+    };
+    const std::size_t size = std::max(original.segments(), 1U) * hw::segment_size;
+    if (rest(control) != rest(original.at<ControlSegment>(0)) ||
+        !original.equals(control.size, copy.first(size).subspan(control.size)))
         chip_.violation(rule::blueflame_mismatch, "the copy of WQE {} of QP {:#x} is not the WQE",
                         index, qpn_);
     else if (index == fetched_)
-        copied_control_ = control;
+        copied_ce_ = control.get(ControlSegment::ce);
 }
 
 bool SendRing::fetch(SendWork& work) noexcept {
     if (fetched_ == posted_)
         return false;
-    const ControlSegment control =
-        copied_control_ ? *copied_control_ : view(fetched_, 1).at<ControlSegment>(0);
-    copied_control_.reset();
+    WqeView segments = view(fetched_, 1);
+    const ControlSegment& control = segments.at<ControlSegment>(0);
+    const std::uint32_t ce = copied_ce_.value_or(control.get(ControlSegment::ce));
+    copied_ce_.reset();
     SendWqe wqe{.index = fetched_,
                 .opcode = control.get(ControlSegment::opcode),
-                .signaled = control.get(ControlSegment::ce) >= ControlSegment::ce_always};
-    if (const std::string_view defect = decode(control, wqe, work); !defect.empty()) [[unlikely]] {
+                .signaled = ce >= ControlSegment::ce_always};
+    if (const std::string_view defect = decode(control, segments, wqe, work); !defect.empty())
+        [[unlikely]] {
         chip_.violation(rule::wqe_malformed, "WQE {} of QP {:#x} {}", wqe.index, qpn_, defect);
         work.fault = IBV_WC_LOC_QP_OP_ERR;
-    } else if (signed_ && view(wqe).signature(wqe.segments) != 0) [[unlikely]] {
+    } else if (signed_ && segments.signature() != 0) [[unlikely]] {
         chip_.violation(rule::wqe_signature, "send WQE {} of QP {:#x}", wqe.index, qpn_);
         work.fault = IBV_WC_LOC_QP_OP_ERR;
     }
@@ -170,16 +174,18 @@ bool SendRing::fetch(SendWork& work) noexcept {
     return true;
 }
 
-std::string_view SendRing::decode(const ControlSegment& control, SendWqe& wqe,
-                                  SendWork& work) noexcept {
+[[gnu::always_inline]] inline std::string_view SendRing::decode(const ControlSegment& control,
+                                                                WqeView& segments, SendWqe& wqe,
+                                                                SendWork& work) noexcept {
     if (control.get(ControlSegment::wqe_index) != fetched_ ||
         control.get(ControlSegment::qpn) != qpn_)
         return "names another index or QP";
-    const unsigned segments = control.get(ControlSegment::ds);
+    const unsigned count = control.get(ControlSegment::ds);
     const std::uint16_t blocks = posted_ - fetched_;
-    if (segments == 0 || segments * hw::segment_size > blocks * hw::send_block_size)
+    if (count == 0 || count * hw::segment_size > blocks * hw::send_block_size)
         return "is empty, or ends after the doorbell record";
-    wqe.segments = segments;
+    wqe.segments = count;
+    segments.set_segments(count);
 
     const std::optional<Verb> verb = verb_of(wqe.opcode);
     if (!verb)
@@ -187,15 +193,16 @@ std::string_view SendRing::decode(const ControlSegment& control, SendWqe& wqe,
     work.verb = *verb;
     work.fence = control.get(ControlSegment::fm) > hw::Fence::initiator_small;
     if (*verb == Verb::local)
-        return wqe.opcode == SendOpcode::umr ? umr_defect(view(wqe)) : "";
-    return decode_message(control, wqe, work);
+        return wqe.opcode == SendOpcode::umr ? umr_defect(segments) : "";
+    return decode_message(control, segments, wqe, work);
 }
 
-std::string_view SendRing::decode_message(const ControlSegment& control, SendWqe& wqe,
-                                          SendWork& work) const noexcept {
+[[gnu::always_inline]] inline std::string_view
+SendRing::decode_message(const ControlSegment& control, const WqeView& segments, SendWqe& wqe,
+                         SendWork& work) const noexcept {
     work.solicited = control.get(ControlSegment::se);
     work.imm_data = control.get(ControlSegment::imm);
-    const WqeView segments = view(wqe);
+
     if (carries_datagrams(service_)) {
         const auto& address = segments.at<DatagramSegment>(1);
         if (!address.get(DatagramSegment::extended))
@@ -208,7 +215,7 @@ std::string_view SendRing::decode_message(const ControlSegment& control, SendWqe
         wqe.first_data = decode_connected(segments, service_ == ServiceType::xrc, work);
     }
 
-    const ScatterList::Extent extent = scatter_list(wqe).measure();
+    const ScatterList::Extent extent = ScatterList(segments, wqe.first_data).measure();
     if (!extent.fits)
         return "is shorter than its segments";
     work.length = extent.length;
@@ -237,7 +244,7 @@ void SendRing::check_fence(const ControlSegment& control, SendWqe wqe) noexcept 
 void SendRing::reset() noexcept {
     posted_ = fetched_ = reported_ = 0;
     fence_due_ = false;
-    copied_control_.reset();
+    copied_ce_.reset();
 }
 
 }  // namespace ibdk::sim::mlx5

@@ -38,7 +38,7 @@ public:
 
     bool fetch(transport::SendWork& work) noexcept;
     WqeView view(SendWqe wqe) const noexcept { return view(wqe.index, wqe.segments); }
-    ScatterList scatter_list(SendWqe wqe) const noexcept { return {view(wqe), wqe.first_data}; }
+
     /// A CQE has told software that it may use the ring again up to the end of `wqe`.
     void reported(SendWqe wqe) noexcept { reported_ = wqe.end(); }
     void reset() noexcept;
@@ -52,10 +52,10 @@ private:
     }
 
     /// These return what is wrong with the WQE, or nothing.
-    std::string_view decode(const hw::ControlSegment& control, SendWqe& wqe,
+    std::string_view decode(const hw::ControlSegment& control, WqeView& segments, SendWqe& wqe,
                             transport::SendWork& work) noexcept;
-    std::string_view decode_message(const hw::ControlSegment& control, SendWqe& wqe,
-                                    transport::SendWork& work) const noexcept;
+    std::string_view decode_message(const hw::ControlSegment& control, const WqeView& segments,
+                                    SendWqe& wqe, transport::SendWork& work) const noexcept;
     void check_fence(const hw::ControlSegment& control, SendWqe wqe) noexcept;
 
     Chip& chip_;
@@ -71,8 +71,9 @@ private:
     std::uint16_t reported_ = 0;
 
     bool fence_due_ = false;
-    /// The control segment of the latest BlueFlame copy, until that WQE is fetched.
-    std::optional<hw::ControlSegment> copied_control_;
+    /// The `ce` of the next WQE, if that came by BlueFlame. It is all that may differ from the
+    /// ring.
+    std::optional<std::uint8_t> copied_ce_;
 };
 
 }  // namespace ibdk::sim::mlx5

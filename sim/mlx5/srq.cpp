@@ -31,18 +31,18 @@ void Srq::arm(std::uint16_t limit) {
     context_.set(SrqContext::lwm, limit);
 }
 
-std::optional<std::uint16_t> Srq::take() noexcept {
+bool Srq::take(std::uint16_t& index) noexcept {
     if (failed_ || !counter_.any_left()) [[unlikely]]
-        return std::nullopt;
+        return false;
     if (head_ >= size_) [[unlikely]] {
         chip_.violation(rule::srq_bad_link, "SRQ {:#x} of {} WQEs links to WQE {}", number(), size_,
                         head_);
         failed_ = true;
         events_.raise(hw::EventType::srq_catas_error, number());
-        return std::nullopt;
+        return false;
     }
     counter_.take();
-    const std::uint16_t index = head_;
+    index = head_;
     head_ = view(index).at<hw::ReceiveHeader>(0).get(hw::ReceiveHeader::next_wqe_index);
 
     if (const std::uint16_t limit = context_.get(SrqContext::lwm);
@@ -50,7 +50,7 @@ std::optional<std::uint16_t> Srq::take() noexcept {
         context_.set(SrqContext::lwm, 0);
         events_.raise(hw::EventType::srq_limit, number());
     }
-    return index;
+    return true;
 }
 
 SrqContext to_srq_context(const RmpContext& rmp) {

@@ -29,15 +29,14 @@ public:
 
     void arm(std::uint16_t limit);
 
-    /// Returns the index of the next WQE.
-    std::optional<std::uint16_t> take() noexcept;
-    ScatterList scatter_list(std::uint16_t index) const noexcept { return {view(index), 1}; }
-
-private:
+    /// Stores the index of the next WQE. Returns false if there is none.
+    bool take(std::uint16_t& index) noexcept;
+    /// Its scatter list starts at segment 1.
     WqeView view(std::uint16_t index) const noexcept {
         return {area_, std::uint32_t{index} << log_stride_, (1U << log_stride_) / 16};
     }
 
+private:
     Chip& chip_;
     EventQueues& events_;
     SrqFamily family_;

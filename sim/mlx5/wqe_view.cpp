@@ -35,24 +35,40 @@ struct Piece {
 
 }  // namespace
 
+std::span<const std::byte> WqeView::locate_again(std::size_t offset) const noexcept {
+    return locate(offset);
+}
+
 void WqeView::copy(std::size_t offset, std::span<std::byte> out) const noexcept {
     while (!out.empty()) {
-        const std::size_t room = hw::send_block_size - (offset_ + offset) % hw::send_block_size;
-        const std::size_t part = std::min(out.size(), room);
-        std::memcpy(out.data(), byte(offset), part);
+        const std::span<const std::byte> run = from(offset);
+        const std::size_t part = std::min(out.size(), run.size());
+        std::memcpy(out.data(), run.data(), part);
         offset += part;
         out = out.subspan(part);
     }
 }
 
-std::uint8_t WqeView::signature(unsigned segments) const noexcept {
-    std::array<std::byte, limits::send_wqe_size> bytes;
-    const auto signed_part = std::span(bytes).first(segments * hw::segment_size);
-    copy(0, signed_part);
-    return hw::signature_of(signed_part);
+bool WqeView::equals(std::size_t offset, std::span<const std::byte> bytes) const noexcept {
+    while (!bytes.empty()) {
+        const std::span<const std::byte> run = from(offset);
+        const std::size_t part = std::min(bytes.size(), run.size());
+        if (std::memcmp(bytes.data(), run.data(), part) != 0)
+            return false;
+        offset += part;
+        bytes = bytes.subspan(part);
+    }
+    return true;
 }
 
-ScatterList::Extent ScatterList::measure() const noexcept {
+std::uint8_t WqeView::signature() const noexcept {
+    std::array<std::byte, limits::send_wqe_size> bytes;
+    const auto whole = std::span(bytes).first(segments_ * hw::segment_size);
+    copy(0, whole);
+    return hw::signature_of(whole);
+}
+
+ScatterList::Extent ScatterList::measure_all() const noexcept {
     Extent extent;
     unsigned next = first_;
     while (next < wqe_.segments()) {
@@ -65,11 +81,10 @@ ScatterList::Extent ScatterList::measure() const noexcept {
     return extent;
 }
 
-ibv_wc_status ScatterList::gather(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
-                                  std::span<std::byte> out) const noexcept {
+ibv_wc_status ScatterList::gather_all(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
+                                      std::span<std::byte> out) const noexcept {
     for (unsigned next = first_; next < wqe_.segments();) {
-        const DataSegment& segment = wqe_.at<DataSegment>(next);
-        const Piece piece(segment);
+        const Piece piece(wqe_.at<DataSegment>(next));
         if (offset >= piece.length) {
             offset -= piece.length;
             next += piece.segments;
@@ -78,9 +93,7 @@ ibv_wc_status ScatterList::gather(MemoryKeys& keys, KeyUser user, std::uint64_t 
         const auto part = out.first(std::min<std::uint64_t>(out.size(), piece.length - offset));
         if (piece.is_inline)
             wqe_.copy(next * hw::segment_size + InlineHeader::size + offset, part);
-        else if (!keys.read({user, Right::local_read, segment.get(DataSegment::lkey),
-                             segment.get(DataSegment::addr) + offset},
-                            part))
+        else if (!keys.read(access(next, user, Right::local_read, offset), part))
             return IBV_WC_LOC_PROT_ERR;
         out = out.subspan(part.size());
         if (out.empty())
@@ -97,8 +110,7 @@ ibv_wc_status ScatterList::walk(KeyUser user, std::uint64_t offset, std::size_t 
     std::size_t done = 0;
     for (unsigned next = first_; next < wqe_.segments(); ++next) {
         const DataSegment& segment = wqe_.at<DataSegment>(next);
-        const std::uint32_t key = segment.get(DataSegment::lkey);
-        if (key == hw::invalid_lkey)
+        if (segment.get(DataSegment::lkey) == hw::invalid_lkey)
             break;
         const std::uint64_t size = length_of(segment);
         if (offset >= size) {
@@ -106,8 +118,7 @@ ibv_wc_status ScatterList::walk(KeyUser user, std::uint64_t offset, std::size_t 
             continue;
         }
         const std::size_t part = std::min<std::uint64_t>(length - done, size - offset);
-        if (!store({user, Right::local_write, key, segment.get(DataSegment::addr) + offset}, done,
-                   part))
+        if (!store(access(next, user, Right::local_write, offset), done, part))
             return IBV_WC_LOC_PROT_ERR;
         done += part;
         if (done == length)
@@ -117,19 +128,19 @@ ibv_wc_status ScatterList::walk(KeyUser user, std::uint64_t offset, std::size_t 
     return IBV_WC_LOC_LEN_ERR;
 }
 
-ibv_wc_status ScatterList::scatter(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
-                                   std::span<const std::byte> data) const noexcept {
+ibv_wc_status ScatterList::scatter_all(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
+                                       std::span<const std::byte> data) const noexcept {
     return walk(user, offset, data.size(),
-                [&](const KeyAccess& access, std::size_t from, std::size_t length) {
-                    return keys.write(access, data.subspan(from, length));
+                [&](const KeyAccess& buffer, std::size_t from, std::size_t length) {
+                    return keys.write(buffer, data.subspan(from, length));
                 });
 }
 
 ibv_wc_status ScatterList::check(MemoryKeys& keys, KeyUser user,
                                  std::size_t length) const noexcept {
     return walk(user, 0, length,
-                [&](const KeyAccess& access, std::size_t /*from*/, std::size_t part) {
-                    return keys.permits(access, part);
+                [&](const KeyAccess& buffer, std::size_t /*from*/, std::size_t part) {
+                    return keys.permits(buffer, part);
                 });
 }
 
