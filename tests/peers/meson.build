@@ -1,5 +1,8 @@
 # Programs that the system tests run. Each folder is on their PATH.
 subdir('gsi')
+if host_machine.cpu_family() == 'x86_64'
+    subdir('icount')
+endif
 subdir('sa')
 subdir('umad')
 subdir('verbs')

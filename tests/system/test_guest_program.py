@@ -109,6 +109,32 @@ def test_a_kernel_panic_is_a_failure_with_the_kernels_log(run):
     assert result.stdout == ""
 
 
+def test_icount_makes_the_clock_count_instructions_and_the_trace_shows_commands(run):
+    result = run("ibdk-guest", "--sim", "mlx5", "--driver", "vfio", "--icount", "--trace-commands",
+                 "--timeout", 300, "--", "sh", "-c", "instruction-loop && ibdk-testpmd --self-test",
+                 timeout=360)
+    assert float(result.stdout.split()[0]) == pytest.approx(4, abs=0.02)
+    assert "INIT_HCA" in result.stderr
+
+
+def test_a_guest_plugged_into_a_running_fabric_is_managed_by_its_opensm(guest, tmp_path):
+    (tmp_path / "net").write_text('Hca 1 "manager"\n[1] "hub"[1]\n\nHca 1 "seat"\n[1] "hub"[2]\n\n'
+                                  'Switch 8 "hub"\n[1] "manager"[1]\n[2] "seat"[1]\n')
+    (tmp_path / "partitions").write_text("Default=0x7fff : ALL=full;\nRed=0x11 : ALL=full;\n")
+    boot = guest("--plug seat --driver kernel", {
+        "pkeys": """
+            port=/sys/class/infiniband/mlx5_0/ports/1
+            wait_for 120 grep -q ACTIVE $port/state
+            cat $port/pkeys/[01]
+        """,
+        "records": "saquery -t 20000 NR",
+    }, wrapper=["ibdk-run", "--topology", tmp_path / "net", "--opensm",
+                "--partitions", tmp_path / "partitions", "--"])
+    boot.assert_clean()
+    assert boot.output("pkeys").split() == ["0xffff", "0x8011"]
+    assert boot.output("records").count("NodeRecord dump") == 3
+
+
 @pytest.mark.parametrize("words, text", [
     ("-- true", "--sim"),
     ("--sim mlx5", "give the command"),

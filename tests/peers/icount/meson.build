@@ -1,0 +1,1 @@
+executable('instruction-loop', 'instruction_loop.cpp', override_options: test_options)
