@@ -24,12 +24,15 @@ constexpr Clock::Duration shortest_sleep = 50us;
 /// How long the thread looks for more work before it sleeps.
 constexpr Clock::Duration linger = 200us;
 
-/// A thread that inherits the one core of an lcore would only take turns with it.
-void use_any_core() noexcept {
-    cpu_set_t cores;
-    std::memset(&cores, 0xff, sizeof cores);
-    ::pthread_setaffinity_np(::pthread_self(), sizeof cores, &cores);
+cpu_set_t allowed_cores() noexcept {
+    cpu_set_t cores{};
+    ::sched_getaffinity(0, sizeof cores, &cores);
+    return cores;
 }
+
+/// Read as the library loads, before the EAL pins anyone. A thread that inherited the one core of
+/// an lcore would only take turns with it.
+const cpu_set_t cores_of_process = allowed_cores();
 
 }  // namespace
 
@@ -216,7 +219,7 @@ void Core::run() noexcept {
     ::sigfillset(&all);
     ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
     ::pthread_setname_np(::pthread_self(), "ibdk-sim");
-    use_any_core();
+    ::sched_setaffinity(0, sizeof cores_of_process, &cores_of_process);
 
     Duration last_work = now();
     while (threaded_.load(std::memory_order_relaxed)) {

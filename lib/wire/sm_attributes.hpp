@@ -31,7 +31,6 @@ inline constexpr std::uint32_t sl_mapping = 1U << 6;
 inline constexpr std::uint32_t led_info = 1U << 9;
 inline constexpr std::uint32_t sm_disabled = 1U << 10;
 inline constexpr std::uint32_t system_image_guid = 1U << 11;
-inline constexpr std::uint32_t pkey_switch_external_port_trap = 1U << 12;
 inline constexpr std::uint32_t extended_speeds = 1U << 14;
 inline constexpr std::uint32_t capability_mask2 = 1U << 15;
 inline constexpr std::uint32_t communication_management = 1U << 16;

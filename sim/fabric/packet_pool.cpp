@@ -17,7 +17,7 @@ PacketPtr PacketPool::copy(const Packet& original) noexcept {
 }
 
 void PacketPool::grow() noexcept {
-    auto packet = std::make_unique<Packet>();
+    auto packet = std::make_unique_for_overwrite<Packet>();
     packet->pool = this;
     put(packet.release());
 }

@@ -6,6 +6,7 @@ unit_tests += {
             'console_test.cpp',
             'forwarding_test.cpp',
             'pma_test.cpp',
+            'simulation_test.cpp',
             'sma_test.cpp',
             'test_host.cpp',
             'topology_test.cpp',

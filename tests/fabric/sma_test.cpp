@@ -103,7 +103,7 @@ TEST_F(Sma, RefusesWhatItDoesNotKnowWithTheRightStatus) {
     EXPECT_FALSE(a.ask(make_smp(UMAD_METHOD_GET, UMAD_SM_ATTR_SM_INFO), d_lid));
 }
 
-TEST_F(Sma, SurvivesRandomRequests) {
+TEST_F(Sma, AnswersAnyRequestForAnAttributeItKnows) {
     constexpr std::array<std::uint16_t, 12> attributes{0x10, 0x11, 0x12, 0x14, 0x15, 0x16,
                                                        0x17, 0x18, 0x19, 0x1b, 0x31, 0xff90};
     std::uint64_t state = 1;
@@ -328,6 +328,15 @@ TEST_F(Traps, AHostReportsANewDescription) {
     ASSERT_THAT(a.traps(), SizeIs(1));
     EXPECT_TRUE(data_of<Notice>(a.traps()[0]).get(Notice::node_description_changed));
     EXPECT_EQ(simulation.find_node("login"), b_id);
+}
+
+TEST_F(Traps, AChipMaySendItsNodesTrapsItself) {
+    std::vector<Smp> taken;
+    b.own_traps = &taken;
+    b.node.set_description("login");
+    settle(simulation);
+    EXPECT_THAT(taken, SizeIs(1));
+    EXPECT_THAT(a.traps(), IsEmpty());
 }
 
 TEST_F(Traps, EveryBadKeyIsCountedButFewAreReported) {

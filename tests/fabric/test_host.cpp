@@ -174,4 +174,10 @@ void TestHost::port_changed(const sim::NodePort& /*port*/, sim::PortChange chang
     changes.push_back(change);
 }
 
+bool TestHost::take_trap(const sim::NodePort& /*port*/, sim::Node::ConstMad trap) noexcept {
+    if (own_traps != nullptr)
+        own_traps->push_back(Smp::at(trap.data()));
+    return own_traps != nullptr;
+}
+
 }  // namespace ibdk::test

@@ -117,10 +117,13 @@ public:
     sim::AdapterNode& node;
     std::vector<Received> received;
     std::vector<sim::PortChange> changes;
+    /// While this is set, the node's own traps go here instead of to the subnet manager.
+    std::vector<wire::Smp>* own_traps = nullptr;
 
 private:
     void receive(const sim::NodePort& port, const wire::PacketView& packet) noexcept override;
     void port_changed(const sim::NodePort& port, sim::PortChange change) noexcept override;
+    bool take_trap(const sim::NodePort& port, sim::Node::ConstMad trap) noexcept override;
 
     sim::Simulation& simulation_;
 };
