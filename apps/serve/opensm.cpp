@@ -115,7 +115,7 @@ void OpenSm::wait_for_subnet(std::uintmax_t log_offset) {
     std::ifstream file(log());
     file.seekg(static_cast<std::streamoff>(log_offset));
     std::string line;
-    std::string last_error;
+    std::string first_error;
     unsigned failed_sweeps = 0;
     for (;; supervisor_->wait_or_exit(5ms)) {
         const bool ended = supervisor_->status(pid_).has_value();
@@ -130,18 +130,21 @@ void OpenSm::wait_for_subnet(std::uintmax_t log_offset) {
                 give_up("cannot use its partition file: " + line.substr(line.find("PARSE ERROR")));
             if (contains(line, "SM port is down"))
                 give_up("finds its port's link down");
-            if (contains(line, "ERR ") || line.starts_with("ibdk: ") || contains(line, "opensm: "))
-                last_error = ": " + without_stamp(line);
+            if (contains(line, "another instance of OpenSM"))
+                give_up("cannot have the port, where another manager may be running");
+            if (first_error.empty() && (contains(line, "ERR ") || line.starts_with("ibdk: ") ||
+                                        contains(line, "opensm: ")))
+                first_error = ": " + without_stamp(line);
             if (contains(line, "Errors during initialization") &&
                 ++failed_sweeps == most_failed_sweeps)
-                give_up("cannot bring the subnet up" + last_error);
+                give_up("cannot bring the subnet up" + first_error);
             line.clear();
         }
         if (ended)
-            give_up("ended before the subnet was up" + last_error);
+            give_up("ended before the subnet was up" + first_error);
         if (std::chrono::steady_clock::now() > deadline)
             give_up(fmt::format("did not bring the subnet up in {} s{}", options_.timeout_s,
-                                last_error));
+                                first_error));
     }
 }
 

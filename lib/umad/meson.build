@@ -13,7 +13,8 @@ subdir('dropin')
 umad_server = declare_dependency(
     link_with: static_library('ibdk-umad-server',
         'server/channel_end.cpp', 'server/directory.cpp', 'server/issm.cpp', 'server/node.cpp',
-        'server/requests.cpp', 'server/server.cpp', 'server/session.cpp', 'server/watcher.cpp',
+        'server/port_poller.cpp', 'server/requests.cpp', 'server/server.cpp', 'server/session.cpp',
+        'server/watcher.cpp',
         dependencies: ibdk,
     ),
     dependencies: [ibdk, umad_client],

@@ -1,6 +1,7 @@
 """Debian's OpenSM, osmtest and infiniband-diags on a simulated cluster, with answers checked."""
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from served import LAB, eventually, fields, parse_topology, serving
@@ -151,3 +152,16 @@ def test_osmtest_passes_beside_the_manager_and_on_another_host(tmp_path):
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(verdicts, ["alpha", "delta"])) == 2 * [
             ['OSMTEST: TEST "Create Inventory" PASS', 'OSMTEST: TEST "All Validations" PASS']]
+
+
+def test_clients_on_many_hosts_talk_to_each_other():
+    with serving("--topology", "fat-tree:40") as server, server.opensm(), ExitStack() as stack:
+        hosts = [host["guid"] for host in server.console("nodes", "hosts")]
+        for host in hosts:
+            stack.enter_context(server.start("ibping", "--Server", node=host))
+        eventually(lambda: sum(row["agents"] == 2 for row in server.console("clients")) == 40)
+        for source, target in zip(hosts, reversed(hosts)):
+            output = server.run("ibping", "-f", "-c", 20, server.lid(target), node=source)
+            assert "20 packets transmitted, 20 received" in output
+        stack.close()
+        eventually(lambda: len(server.console("served")) == 1)

@@ -101,6 +101,7 @@ def test_opensm_takes_arguments_and_can_keep_its_files(run, tmp_path):
     (["--topology", LAB, "--opensm", "--partitions", "no.conf", "--", "true"], 1, "no.conf"),
     (["--topology", LAB, "--opensm", "--partitions", "bad.conf", "--", "true"], 1, "line 2"),
     (["--topology", LAB, "--opensm", "--opensm-arg=--frobnicate", "--", "true"], 1, "frobnicate"),
+    (["--topology", LAB, "--opensm", "--", "ibdk-run", "--opensm", "--", "true"], 1, "another"),
     (["--topology", LAB, "--", "no-such-program"], 127, "no-such-program"),
     (["--server", "nowhere", "--", "true"], 1, "start ibdk-serve"),
 ])

@@ -1,4 +1,5 @@
 """OpenSM and the diagnostic tools on a simulated cluster in which things go wrong."""
+import json
 import os
 import re
 import signal
@@ -109,3 +110,12 @@ def test_a_link_is_captured_into_the_callers_directory(run, lab, tmp_path):
     run(*console, "capture", "stop")
     packets = run("tshark", "-r", tmp_path / "it's here.pcap").stdout
     assert packets.count("SubnGet(NodeInfo)") == packets.count("SubnGetResp(NodeInfo)") == 5
+
+
+def test_a_program_with_its_own_driver_takes_a_host_that_a_client_has_just_left(lab):
+    with lab.opensm():
+        lab.run("ibstat", node="bravo")
+        output = lab.run("ibdk-testpmd", "--plug", "bravo,echo", "--count", 500, "--json")
+        report = json.loads(output)
+        assert (report["completed"], report["errors"]) == (500, 0)
+        eventually(lambda: "State: Active" in lab.run("ibstat", node="bravo", status=None))

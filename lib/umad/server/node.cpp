@@ -12,8 +12,6 @@ namespace {
 
 constexpr std::size_t assured_per_client = 16;
 constexpr std::size_t most_per_client = 1024;
-/// Leaves the assured share for more than 256 clients.
-constexpr std::size_t most_contested = mad::ServiceConfig{}.max_transactions * 3 / 8;
 
 template <std::size_t Size>
 std::array<char, Size> to_field(std::string_view text) noexcept {
@@ -45,15 +43,21 @@ void describe_port(const PortState& state, std::string& out) {
 
 }  // namespace
 
-ServedPort::ServedPort(std::string name, const std::shared_ptr<Device>& device, unsigned number)
-    : name(std::move(name)), service(device, number) {}
+ServedPort::ServedPort(std::string name, const std::shared_ptr<Device>& device, unsigned number,
+                       const mad::ServiceConfig& config)
+    : name(std::move(name)),
+      service(device, number, config),
+      max_transactions(config.max_transactions) {}
 
 bool ServedPort::has_room(std::size_t outstanding) const noexcept {
+    // With the default configuration, this leaves the assured share for 320 clients.
+    const std::size_t most_contested = max_transactions * 3 / 8;
     return outstanding < assured_per_client ||
            (outstanding < most_per_client && service.outstanding() < most_contested);
 }
 
-Node::Node(std::uint32_t id, std::string name, std::vector<std::shared_ptr<Device>> devices)
+Node::Node(std::uint32_t id, std::string name, std::vector<std::shared_ptr<Device>> devices,
+           const mad::ServiceConfig& config)
     : id_(id), name_(std::move(name)) {
     for (std::shared_ptr<Device>& device : devices) {
         // Named as the kernel would name it, for scripts that say "-C mlx5_0".
@@ -64,7 +68,7 @@ Node::Node(std::uint32_t id, std::string name, std::vector<std::shared_ptr<Devic
         for (unsigned number = 1; number <= device->info().port_count; ++number) {
             if (device->port(number).state()->attr.link_layer != IBV_LINK_LAYER_ETHERNET)
                 ports_.push_back(std::make_unique<ServedPort>(fmt::format("{}/{}", adapter, number),
-                                                              device, number));
+                                                              device, number, config));
         }
         adapters_.push_back({adapter, std::move(device)});
     }

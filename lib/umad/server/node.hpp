@@ -12,7 +12,8 @@
 namespace ibdk::umad {
 
 struct ServedPort {
-    ServedPort(std::string name, const std::shared_ptr<Device>& device, unsigned number);
+    ServedPort(std::string name, const std::shared_ptr<Device>& device, unsigned number,
+               const mad::ServiceConfig& config);
 
     /// Whether a client that has `outstanding` sends under way may add one. Every client gets a
     /// few, and all of them together only part of the rest, so none can starve another.
@@ -20,6 +21,8 @@ struct ServedPort {
 
     std::string name;  ///< such as "mlx5_0/1"
     mad::Service service;
+    std::size_t max_transactions;
+    unsigned busy_rounds = 0;  ///< PortPoller's
     /// Set while a client has the port's issm path but has not opened it. They are then polled
     /// before MADs are sent, as a manager's first look at its own port must show IsSM.
     IssmFiles* awaited_issm = nullptr;
@@ -29,7 +32,8 @@ struct ServedPort {
 /// calls throw Error.
 class Node {
 public:
-    Node(std::uint32_t id, std::string name, std::vector<std::shared_ptr<Device>> devices);
+    Node(std::uint32_t id, std::string name, std::vector<std::shared_ptr<Device>> devices,
+         const mad::ServiceConfig& config);
 
     std::uint32_t id() const noexcept { return id_; }
     const std::string& name() const noexcept { return name_; }

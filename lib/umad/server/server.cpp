@@ -19,6 +19,11 @@ constexpr Clock::Duration spin_time = 150us;
 constexpr Clock::Duration maintenance_period = 1ms;
 /// Spares a script's next command the adapter's bring-up.
 constexpr Clock::Duration node_linger = 2s;
+/// A port's queues take 6 MB, which is too much for each of hundreds of simulated hosts. Those
+/// that are opened first, where the subnet managers are, have them at full size.
+constexpr std::size_t roomy_nodes = 16;
+constexpr mad::ServiceConfig lean_service{
+    .max_transactions = 1024, .send_depth = 128, .receive_depth = 512};
 
 Clock::Duration now() noexcept {
     return Clock::system().now();
@@ -63,7 +68,7 @@ void Server::run_once() {
     }
 
     std::erase_if(awake_, [](Session* session) { return session->doze(); });
-    if (time >= next_maintenance_ && maintain(time) != 0)
+    if ((time >= next_maintenance_ && maintain(time) != 0) || (idle && ports_.poll_all_idle() != 0))
         last_work_ = time;
     else if (idle)
         return sleep(time - last_work_);
@@ -72,10 +77,13 @@ void Server::run_once() {
 
 std::size_t Server::round() {
     std::size_t work = 0;
-    for (Session* session : awake_)
-        work += session->poll();
-    for (mad::Service* service : services_)
-        work += service->poll();
+    for (Session* session : awake_) {
+        if (const std::size_t done = session->poll()) {
+            ports_.mark_busy(session->port());
+            work += done;
+        }
+    }
+    work += ports_.poll();
     return work + (host_.step() ? 1 : 0);
 }
 
@@ -126,9 +134,11 @@ void Server::finish_sends(Session& session) {
 std::shared_ptr<Node> Server::hold(std::uint32_t node) {
     auto found = nodes_.find(node);
     if (found == nodes_.end()) {
-        OpenNode opened{std::make_shared<Node>(node, host_.node_name(node), host_.open(node))};
+        const auto config = nodes_.size() < roomy_nodes ? mad::ServiceConfig{} : lean_service;
+        OpenNode opened{
+            std::make_shared<Node>(node, host_.node_name(node), host_.open(node), config)};
         found = nodes_.emplace(node, std::move(opened)).first;
-        list_services();
+        list_ports();
     }
     found->second.last_used = now();
     return found->second.node;
@@ -146,15 +156,16 @@ void Server::close_unused_nodes(Clock::Duration idle_time) {
         entry = close ? nodes_.erase(entry) : std::next(entry);
     }
     if (nodes_.size() != before)
-        list_services();
+        list_ports();
 }
 
-void Server::list_services() {
-    services_.clear();
+void Server::list_ports() {
+    std::vector<ServedPort*> ports;
     for (const auto& [id, open] : nodes_) {
         for (const auto& port : open.node->ports())
-            services_.push_back(&port->service);
+            ports.push_back(port.get());
     }
+    ports_.reset(std::move(ports));
 }
 
 }  // namespace ibdk::umad

@@ -4,6 +4,7 @@
 #include "lib/umad/server/directory.hpp"
 #include "lib/umad/server/host.hpp"
 #include "lib/umad/server/issm.hpp"
+#include "lib/umad/server/port_poller.hpp"
 #include "lib/umad/server/session.hpp"
 #include "lib/umad/server/watcher.hpp"
 
@@ -69,7 +70,7 @@ private:
     bool shares_cpu() noexcept;
     void sleep(Clock::Duration idle_time);
     void finish_sends(Session& session);
-    void list_services();
+    void list_ports();
 
     // Clients and what they ask for: requests.cpp.
     FileDescriptor accept_from(int listener);
@@ -90,7 +91,7 @@ private:
     FileDescriptor spare_descriptor_;
 
     std::map<std::uint32_t, OpenNode> nodes_;
-    std::vector<mad::Service*> services_;  // of all open nodes
+    PortPoller ports_;
     /// A node stays open while one of its ports has IsSM.
     std::map<const ServedPort*, std::shared_ptr<Node>> managers_;
     std::list<Client> clients_;

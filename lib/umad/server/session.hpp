@@ -43,7 +43,7 @@ public:
     ChannelEnd& channel() noexcept { return channel_; }
     const ChannelEnd& channel() const noexcept { return channel_; }
     const Node& node() const noexcept { return *node_; }
-    const ServedPort& port() const noexcept { return port_; }
+    ServedPort& port() const noexcept { return port_; }
     const Counters& counters() const noexcept { return counters_; }
     std::size_t agent_count() const noexcept;
 
