@@ -1,7 +1,5 @@
-// The input of a firmware command, and the error that it may end in.
+// The input of a firmware command.
 #pragma once
-
-#include <ibdk/error.hpp>
 
 #include "drivers/mlx5/hw/commands.hpp"
 #include "lib/driver/dma.hpp"
@@ -10,11 +8,7 @@
 
 namespace ibdk::mlx5 {
 
-/// Firmware understood a command and refused it.
-class CommandError : public Error {
-public:
-    CommandError(const std::string& device, hw::Command command, const hw::CommandOut& out);
-};
+using connectx::CommandError;
 
 class Command {
 public:

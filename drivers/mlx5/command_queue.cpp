@@ -2,7 +2,6 @@
 
 #include "drivers/mlx5/hw/command_queue.hpp"
 #include "lib/base/fail.hpp"
-#include "lib/base/log.hpp"
 #include "lib/driver/barriers.hpp"
 
 #include <algorithm>
@@ -33,21 +32,19 @@ CommandQueue::CommandQueue(driver::Bus& bus, const InitSegment& segment, Trace t
     try {
         segment.set_command_queue(entries_.iova());
     } catch (...) {
-        stop_dma();
+        bus_.stop_dma();
         throw;
     }
 }
 
 CommandQueue::~CommandQueue() {
-    stop_dma();
+    bus_.stop_dma();
 }
 
 void CommandQueue::run(const Command& command, std::span<std::byte> output) {
     constexpr std::size_t inline_size = CommandEntry::inline_size;
     const auto lock = bus_.lock();
-    if (abandoned_)
-        fail(std::errc::io_error, "{}: cannot run {}: {}", bus_.name(), to_string(command.opcode()),
-             reason_.data());
+    bus_.check_alive(to_string(command.opcode()));
 
     Slot& slot = command.opcode() == hw::Command::manage_pages ? pages_ : ordinary_;
     token_ = token_ % 255 + 1;
@@ -82,13 +79,14 @@ void CommandQueue::run(const Command& command, std::span<std::byte> output) {
     if (trace_)
         trace_(hw::trace_line(command.opcode(), command.op_mod(), status));
     if (status != hw::CommandStatus::ok)
-        throw CommandError(bus_.name(), command.opcode(), out);
+        throw CommandError(bus_.name(), to_string(command.opcode()), status,
+                           out.get(hw::CommandOut::syndrome));
 }
 
 void CommandQueue::await(const std::byte* entry, const Command& command) {
     const bool may_work = while_waiting_ && command.opcode() != hw::Command::manage_pages;
     // Whatever ends the wait early leaves the entry and its mailboxes with firmware for good.
-    try {
+    bus_.undo_or_abandon([&] {
         const bool ended = wait_until(bus_.clock(), command_timeout, [&] {
             if (software_owns(entry))
                 return true;
@@ -97,14 +95,10 @@ void CommandQueue::await(const std::byte* entry, const Command& command) {
             return !check_health();
         });
         if (!ended)
-            abandon(fmt::format("firmware did not finish {} in {} s", to_string(command.opcode()),
-                                command_timeout.count()));
-    } catch (const std::exception& error) {
-        abandon(error.what());
-    }
-    if (abandoned_)
-        fail(std::errc::io_error, "{}: {} failed: {}", bus_.name(), to_string(command.opcode()),
-             reason_.data());
+            fail(std::errc::timed_out, "firmware did not finish {} in {} s",
+                 to_string(command.opcode()), command_timeout.count());
+    });
+    bus_.check_alive(to_string(command.opcode()));
 }
 
 void CommandQueue::while_waiting(std::function<void()> work) {
@@ -114,36 +108,14 @@ void CommandQueue::while_waiting(std::function<void()> work) {
 
 bool CommandQueue::check_health() {
     const auto lock = bus_.lock();
-    if (!abandoned_)
+    if (!bus_.abandoned())
         if (const auto error = health_.check())
-            abandon(*error);
-    return !abandoned_;
-}
-
-void CommandQueue::abandon(std::string_view reason) noexcept {
-    const auto lock = bus_.lock();
-    if (abandoned_.exchange(true))
-        return;
-    reason.copy(reason_.data(), reason_.size() - 1);
-    log(LogLevel::error, "{}: stopping the adapter: {}", bus_.name(), reason);
-    stop_dma();
-}
-
-void CommandQueue::stop_dma() noexcept {
-    try {
-        bus_.function().set_bus_master(false);
-    } catch (const std::exception& error) {
-        log(LogLevel::error, "{}: cannot turn bus mastering off: {}", bus_.name(), error.what());
-    }
+            bus_.abandon(*error);
+    return !bus_.abandoned();
 }
 
 FirmwareObject::~FirmwareObject() {
-    try {
-        commands_.run(Command::on(destroy_, number_));
-    } catch (const std::exception& error) {
-        // Firmware still knows the object's memory, which is about to be freed.
-        commands_.abandon(error.what());
-    }
+    commands_.bus().undo_or_abandon([this] { commands_.run(Command::on(destroy_, number_)); });
 }
 
 }  // namespace ibdk::mlx5

@@ -6,7 +6,6 @@
 #include "drivers/mlx5/hw/registers.hpp"
 #include "drivers/mlx5/mailbox_chain.hpp"
 
-#include <atomic>
 #include <functional>
 
 namespace ibdk::mlx5 {
@@ -43,13 +42,10 @@ public:
     /// Sets what to do while a command other than a page command is awaited.
     void while_waiting(std::function<void()> work);
 
-    /// Gives up on firmware if its health is bad, and returns whether it is still in use.
+    /// Abandons the adapter if its health is bad, and returns whether it is still in use.
     bool check_health();
-    /// Gives up on firmware: ends its DMA, so that any of its memory may be freed, and fails
-    /// every later command with `reason`.
-    void abandon(std::string_view reason) noexcept;
-    bool abandoned() const noexcept { return abandoned_; }
 
+    driver::Bus& bus() const noexcept { return bus_; }
     std::uint64_t commands_run() const noexcept { return commands_run_; }
 
 private:
@@ -60,7 +56,6 @@ private:
     };
 
     void await(const std::byte* entry, const Command& command);
-    void stop_dma() noexcept;
 
     driver::Bus& bus_;
     const InitSegment& segment_;
@@ -72,8 +67,6 @@ private:
     std::function<void()> while_waiting_;
     std::uint8_t token_ = 0;
     std::uint64_t commands_run_ = 0;
-    std::atomic<bool> abandoned_ = false;
-    std::array<char, 256> reason_{};  // not a string, so that abandoning needs no memory
 };
 
 /// Something that firmware made, undone by one command when this goes. Declare it after the

@@ -4,6 +4,8 @@
 #include "drivers/mlx5/port.hpp"
 #include "drivers/mlx5/qp.hpp"
 #include "lib/base/fail.hpp"
+#include "lib/driver/bus_device.hpp"
+#include "lib/driver/keeping.hpp"
 
 #include <deque>
 
@@ -14,10 +16,10 @@ class Xrcd final : public XrcDomain, public std::enable_shared_from_this<Xrcd> {
 public:
     explicit Xrcd(Qp::Owner owner)
         : owner_(std::move(owner)),
-          xrcd_(hca().commands(), Command::on(hw::Command::alloc_xrcd), hw::Command::dealloc_xrcd) {
-    }
+          xrcd_(owner_.hca.commands(), Command::on(hw::Command::alloc_xrcd),
+                hw::Command::dealloc_xrcd) {}
 
-    Hca& hca() const noexcept { return owner_.hca; }
+    driver::Bus& bus() const noexcept { return owner_.hca.bus(); }
     std::uint32_t number() const noexcept { return xrcd_.number(); }
 
 private:
@@ -30,19 +32,7 @@ private:
     FirmwareObject xrcd_;
 };
 
-bool concerns_a_port(const Event& event) noexcept {
-    switch (event.type) {
-    case IBV_EVENT_PORT_ACTIVE:
-    case IBV_EVENT_PORT_ERR:
-    case IBV_EVENT_LID_CHANGE:
-    case IBV_EVENT_PKEY_CHANGE:
-    case IBV_EVENT_GID_CHANGE:
-    case IBV_EVENT_CLIENT_REREGISTER: return true;
-    default: return false;
-    }
-}
-
-class Device final : public ibdk::Device {
+class Device final : public driver::BusDevice {
 public:
     Device(std::unique_ptr<pci::Function> function, const DeviceOptions& options)
         : hca_(std::make_shared<Hca>(std::move(function), options)), placeholders_(hca_) {
@@ -53,8 +43,6 @@ public:
             ports_.emplace_back(*hca_, number).refresh();
         describe();
     }
-
-    Clock& clock() const noexcept override { return hca_->bus().clock(); }
 
     std::shared_ptr<ProtectionDomain> create_pd() override { return std::make_shared<Pd>(hca_); }
 
@@ -76,52 +64,43 @@ public:
     }
 
 private:
+    driver::Bus& bus() const noexcept override { return hca_->bus(); }
+
     void describe() {
-        pci::Function& function = hca_->bus().function();
         const auto adapter =
             hca_->commands().run<hw::QueryAdapterOut>(Command::on(hw::Command::query_adapter));
         const auto psid = adapter[hw::QueryAdapterOut::psid];
         const auto* board_id = reinterpret_cast<const char*>(psid.data());
-        const auto [node_guid, system_image_guid] = ports_.front().query_node_guids();
-        constexpr unsigned revision_offset = 0x08;
-        info_ = {
-            .name = hca_->bus().name(),
-            .driver = "mlx5",
-            .product = std::string(product_name(function.vendor_id(), function.device_id())),
-            .board_id = {board_id, strnlen(board_id, psid.size())},
-            .firmware = hca_->firmware_version(),
-            .vendor_id = function.vendor_id(),
-            .device_id = function.device_id(),
-            .revision = static_cast<std::uint8_t>(function.read_config(revision_offset, 1)),
-            .node_guid = node_guid,
-            .system_image_guid = system_image_guid,
-            .numa_node = hca_->bus().numa_node(),
-            .port_count = static_cast<std::uint8_t>(ports_.size()),
-            .blueflame = hca_->uars().blueflame(),
-            .doorbell = hca_->uars().description(),
-            .capabilities = hca_->capabilities(),
-            .limits = to_limits(hca_->caps()),
-        };
+        info_ = identity();
+        info_.driver = "mlx5";
+        info_.product = product_name(info_.vendor_id, info_.device_id);
+        info_.board_id.assign(board_id, strnlen(board_id, psid.size()));
+        info_.firmware = hca_->firmware_version();
+        std::tie(info_.node_guid, info_.system_image_guid) = ports_.front().query_node_guids();
+        info_.port_count = static_cast<std::uint8_t>(ports_.size());
+        info_.blueflame = hca_->uars().blueflame();
+        info_.doorbell = hca_->uars().description();
+        info_.capabilities = hca_->capabilities();
         info_.capabilities.smi = std::ranges::all_of(ports_, &Port::has_smi);
+        info_.limits = to_limits(hca_->caps());
     }
 
-    Qp::Owner as_owner() { return {shared_from_this(), *hca_, placeholders_, events_}; }
+    Qp::Owner as_owner() { return {shared_from_this(), *hca_, placeholders_, events_, deferred_}; }
 
     ibdk::Port& do_port(std::uint8_t number) noexcept override { return ports_[number - 1]; }
 
     std::shared_ptr<CompletionQueue> do_create_cq(std::uint32_t min_entries) override {
-        return std::make_shared<Cq>(hca_, min_entries);
+        return driver::make_keeping<Cq>(hca_, *hca_, min_entries);
     }
 
     std::shared_ptr<SharedReceiveQueue> do_create_srq(const SrqConfig& config) override {
-        auto pd = own<Pd>(*hca_, config.pd, "create SRQ: the protection domain");
-        if (const auto xrcd = own<Xrcd>(*hca_, config.xrcd, "create SRQ: the XRC domain"))
-            return std::make_shared<Srq>(config, std::move(pd), true, xrcd->number(),
-                                         own<Cq>(*hca_, config.cq, "create SRQ: the CQ"));
-        // Its context names placeholders, so it keeps their owner alive.
-        return std::make_shared<Srq>(
-            config, std::move(pd), false, placeholders_.srq_xrcd.number(),
-            std::shared_ptr<Cq>(shared_from_this(), placeholders_.cq.get()));
+        using driver::own;
+        auto pd = own<Pd>(bus(), config.pd, "create SRQ: the protection domain");
+        const auto xrcd = own<Xrcd>(bus(), config.xrcd, "create SRQ: the XRC domain");
+        return driver::make_keeping<Srq>(shared_from_this(), config, std::move(pd), xrcd != nullptr,
+                                         xrcd ? xrcd->number() : placeholders_.srq_xrcd.number(),
+                                         xrcd ? own<Cq>(bus(), config.cq, "create SRQ: the CQ")
+                                              : placeholders_.cq);
     }
 
     std::shared_ptr<QueuePair> do_create_qp(const QpConfig& config) override {
@@ -132,46 +111,30 @@ private:
         return std::make_shared<Xrcd>(as_owner());
     }
 
-    std::vector<Event> do_poll_events() override {
-        std::vector<Event> events;
-        try {
-            collect_events(events);
-        } catch (const Error& error) {
-            // Without its ports' state or its pages, nothing that the adapter does can be trusted.
-            hca_->commands().abandon(error.what());
-        }
-        if (hca_->commands().abandoned() && !fatal_reported_.exchange(true))
-            events.push_back({IBV_EVENT_DEVICE_FATAL, 0});
-        return events;
-    }
-
-    void collect_events(std::vector<Event>& events) {
-        for (const hw::Eqe& eqe : hca_->take_events()) {
-            if (eqe.get(hw::Eqe::type) == hw::EventType::internal_error)
-                hca_->commands().abandon("firmware reported an internal error");
-            else if (const std::optional<Event> event = events_.decode(eqe))
+    void collect_events(std::vector<Event>& events) override {
+        using hw::Eqe;
+        for (const Eqe& eqe : hca_->take_events()) {
+            const hw::EventType type = eqe.get(Eqe::type);
+            const std::size_t port = eqe.get(Eqe::port);
+            if (type == hw::EventType::internal_error)
+                bus().abandon("firmware reported an internal error");
+            else if (type == hw::EventType::port_change && port - 1 < ports_.size())
+                ports_[port - 1].note_change(eqe.get(Eqe::port_change));
+            else if (const auto event = events_.decode(type, type == hw::EventType::cq_error
+                                                                 ? eqe.get(Eqe::error_cqn)
+                                                                 : eqe.get(Eqe::number)))
                 events.push_back(*event);
         }
-        events_.take_raised(events);
-
-        for (Port& port : ports_) {
-            const bool reported = std::ranges::any_of(events, [&](const Event& event) {
-                return concerns_a_port(event) && event.number == port.number();
-            });
-            if (!port.take_stale() && !reported)
-                continue;
-            const ibv_port_attr before = port.state()->attr;
-            const ibv_port_attr after = port.refresh()->attr;
-            if (before.sm_lid != after.sm_lid || before.sm_sl != after.sm_sl)
-                events.push_back({IBV_EVENT_SM_CHANGE, port.number()});
-        }
+        deferred_.take_due(events);
+        for (Port& port : ports_)
+            port.collect_events(events);
     }
 
     std::shared_ptr<Hca> hca_;
     Placeholders placeholders_;
     std::deque<Port> ports_;
-    EventDecoder events_;
-    std::atomic<bool> fatal_reported_ = false;
+    connectx::QueueEvents events_;
+    DeferredEvents deferred_;
 };
 
 }  // namespace

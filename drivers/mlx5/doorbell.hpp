@@ -25,7 +25,7 @@ struct SendBlocks {
 
 /// Rings for the WQEs that end with the one in blocks [last, end). If that is the only one and
 /// fits, BlueFlame carries it whole, which saves hardware a read.
-inline void ring_doorbell(DoorbellRegister& reg, std::byte* record, SendBlocks ring,
+inline void ring_doorbell(connectx::DoorbellRegister& reg, std::byte* record, SendBlocks ring,
                           std::uint32_t last, std::uint32_t end, bool only_one) noexcept {
     // The WQEs, before the record: hardware may read that at any time.
     driver::publish_be32(record, end & 0xffff);

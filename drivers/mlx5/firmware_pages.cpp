@@ -25,14 +25,12 @@ Command manage_pages(hw::PageAction action, std::uint16_t function_id, std::size
 }  // namespace
 
 FirmwarePages::~FirmwarePages() {
-    try {
+    bus_.undo_or_abandon([this] {
         while (!lent_.empty())
             if (!wait_until(bus_.clock(), reclaim_timeout,
                             [this] { return take(0, lent_.size()) != 0; }))
                 fail(std::errc::timed_out, "firmware kept {} pages", lent_.size());
-    } catch (const std::exception& error) {
-        commands_.abandon(error.what());
-    }
+    });
 }
 
 void FirmwarePages::satisfy(hw::PageStage stage) {
@@ -54,7 +52,7 @@ void FirmwarePages::serve(std::uint16_t function_id, std::int32_t count) {
         log(LogLevel::warning, "cannot serve firmware's request for {} pages: {}", count,
             error.what());
         // Saying so fails the command that wanted them, which would otherwise wait for ever.
-        if (count > 0 && !commands_.abandoned())
+        if (count > 0 && !bus_.abandoned())
             commands_.run(manage_pages(hw::PageAction::cannot_give, function_id, 0));
     }
 }

@@ -4,7 +4,7 @@
 #include "drivers/mlx5/capabilities.hpp"
 #include "drivers/mlx5/event_queue.hpp"
 #include "drivers/mlx5/firmware_pages.hpp"
-#include "drivers/mlx5/static_rate.hpp"
+#include "lib/connectx/static_rate.hpp"
 #include "lib/driver/record_pool.hpp"
 
 #include <atomic>
@@ -21,6 +21,7 @@ public:
     Hca& operator=(const Hca&) = delete;
 
     driver::Bus& bus() noexcept { return bus_; }
+    const driver::Bus& bus() const noexcept { return bus_; }
     CommandQueue& commands() noexcept { return commands_; }
     driver::RecordPool& records() noexcept { return records_; }
     UarPool& uars() noexcept { return uars_; }
@@ -29,7 +30,7 @@ public:
     unsigned issi() const noexcept { return issi_; }
     const FirmwareCaps& caps() const noexcept { return caps_; }
     const Capabilities& capabilities() const noexcept { return capabilities_; }
-    const StaticRates& rates() const noexcept { return rates_; }
+    const connectx::StaticRates& rates() const noexcept { return rates_; }
     std::uint32_t completion_eqn() const noexcept { return completion_eq_.number(); }
     std::size_t pages_lent() const noexcept { return pages_.lent(); }
 
@@ -53,22 +54,12 @@ private:
     FirmwareObject initialized_;
     FirmwareCaps caps_;
     Capabilities capabilities_;
-    StaticRates rates_;
+    connectx::StaticRates rates_;
     UarPool uars_;
     EventQueue completion_eq_;  // every CQ must name one, though none is ever armed
     EventQueue async_eq_;
     std::vector<hw::Eqe> events_;
     std::atomic<std::uint8_t> key_variant_ = 0;
 };
-
-/// The driver's own class behind an object of the API. Throws Error if it is another adapter's.
-template <class Own, class Public>
-std::shared_ptr<Own> own(const Hca& hca, const std::shared_ptr<Public>& object,
-                         std::string_view what) {
-    auto result = std::dynamic_pointer_cast<Own>(object);
-    if (object && (!result || &result->hca() != &hca))
-        throw Error(std::errc::invalid_argument, std::string(what) + " belongs to another adapter");
-    return result;
-}
 
 }  // namespace ibdk::mlx5

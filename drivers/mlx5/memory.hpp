@@ -2,6 +2,7 @@
 #pragma once
 
 #include "drivers/mlx5/hca.hpp"
+#include "lib/connectx/regions.hpp"
 
 namespace ibdk::mlx5 {
 
@@ -26,6 +27,7 @@ public:
     explicit Pd(std::shared_ptr<Hca> hca);
 
     Hca& hca() const noexcept { return *hca_; }
+    driver::Bus& bus() const noexcept { return hca_->bus(); }
     std::uint32_t number() const noexcept { return pd_.number(); }
     /// A key that reads by device address, for page lists. It is made when first needed.
     std::uint32_t device_address_lkey();
@@ -40,41 +42,25 @@ private:
     std::optional<Mkey> device_addresses_;
 };
 
-class Region final : public MemoryRegion {
+class Region final : public connectx::MappedRegion {
 public:
-    Region(std::shared_ptr<Pd> pd, std::span<std::byte> memory, unsigned access);
-
-    Hca& hca() const noexcept { return pd_->hca(); }
-    Iova iova() const noexcept { return mapping_.iova(); }
-    bool writable() const noexcept { return writable_; }
+    Region(const Pd& pd, std::span<std::byte> memory, unsigned access);
 
 private:
-    std::shared_ptr<Pd> pd_;
-    bool writable_;
-    driver::DmaMapping mapping_;
     Mkey mkey_;
 };
 
-/// A key that UMR WQEs bind, with the page list that they point to.
-class UmrRegion final : public FastRegion {
+/// A key that UMR WQEs bind.
+class UmrRegion final : public connectx::ListedRegion {
 public:
-    UmrRegion(std::shared_ptr<Pd> pd, std::size_t max_pages);
+    UmrRegion(Pd& pd, std::size_t max_pages);
 
-    bool assign(const MemoryRegion& backing, std::span<std::byte> part) noexcept override;
-
-    /// Whether a QP of protection domain `pdn` may register it with `access`.
-    bool can_register(const Hca& hca, std::uint32_t pdn, unsigned access) const noexcept;
-    /// The pages that assign() chose, in a length that hardware takes.
-    ibv_sge page_list() const noexcept;
+    /// The pages that assign() chose.
+    ibv_sge page_list() const noexcept { return {raw(list()), list_size(), list_lkey_}; }
 
 private:
-    std::shared_ptr<Pd> pd_;
-    std::size_t max_pages_;
     std::uint32_t list_lkey_;
-    driver::DmaBuffer list_;
     Mkey mkey_;
-    std::size_t pages_ = 0;
-    bool writable_ = false;
 };
 
 }  // namespace ibdk::mlx5

@@ -10,7 +10,7 @@ namespace ibdk::mlx5 {
 struct Placeholders {
     explicit Placeholders(const std::shared_ptr<Hca>& hca)
         : pd(std::make_shared<Pd>(hca)),
-          cq(std::make_shared<Cq>(hca, 1)),
+          cq(std::make_shared<Cq>(*hca, 1)),
           srq_xrcd(hca->commands(), Command::on(hw::Command::alloc_xrcd),
                    hw::Command::dealloc_xrcd),
           empty_xrcd(hca->commands(), Command::on(hw::Command::alloc_xrcd),

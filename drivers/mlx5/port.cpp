@@ -2,28 +2,16 @@
 
 #include "drivers/mlx5/host_pma.hpp"
 #include "drivers/mlx5/vport.hpp"
-#include "lib/base/fail.hpp"
 #include "lib/driver/sma_query.hpp"
 
 #include <algorithm>
 
 namespace ibdk::mlx5 {
-namespace {
 
 using wire::MadHeader;
 
-constexpr std::uint8_t first_mellanox_class = 0x09;
-constexpr std::uint8_t second_mellanox_class = 0x0a;
-
-bool is_smp(const MadHeader& header) noexcept {
-    const std::uint8_t mgmt_class = header.get(MadHeader::mgmt_class);
-    return mgmt_class == UMAD_CLASS_SUBN_LID_ROUTED || mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
-}
-
-}  // namespace
-
 Port::Port(Hca& hca, std::uint8_t number)
-    : ibdk::Port(number),
+    : FirmwarePort(number),
       hca_(hca),
       is_virtual_(hca.caps().general.get(hw::HcaCap::ib_virt)),
       has_smi_(!is_virtual_ || query_vport(hca, number).get(hw::VportContext::has_smi)) {}
@@ -59,65 +47,46 @@ void Port::modify_capabilities(std::uint32_t set, std::uint32_t clear) {
     refresh();
 }
 
-/// The same choice as Linux's mlx5_ib_process_mad().
-bool Port::is_for_firmware(const MadHeader& header) const noexcept {
-    const std::uint8_t method = header.get(MadHeader::method);
-    const bool get_or_set = method == UMAD_METHOD_GET || method == UMAD_METHOD_SET;
-    if (is_smp(header))
-        return has_smi_ && (get_or_set || method == UMAD_METHOD_TRAP_REPRESS) &&
-               header.get(MadHeader::attr_id) != UMAD_SM_ATTR_SM_INFO;
-    switch (header.get(MadHeader::mgmt_class)) {
-    case UMAD_CLASS_PERF_MGMT:
-    case UMAD_CLASS_CONG_MGMT:
-    case first_mellanox_class:
-    case second_mellanox_class: return get_or_set;
-    default: return false;
-    }
-}
-
 MadVerdict Port::process_mad(std::span<const std::byte> mad, std::span<std::byte> reply,
-                             const WorkCompletion* arrival, std::span<const std::byte> /*grh*/) {
-    if (mad.size() < wire::mad_size || reply.size() < wire::mad_size)
-        reject("process MAD: a MAD and its reply have {} bytes each", wire::mad_size);
-    const MadHeader header = MadHeader::at(mad.data());  // a copy: the reply may overwrite it
-    const std::uint8_t method = header.get(MadHeader::method);
-    const std::uint8_t mgmt_class = header.get(MadHeader::mgmt_class);
-    if (method == UMAD_METHOD_TRAP && arrival != nullptr && arrival->slid == Lid{0})
+                             const WorkCompletion* arrival, std::span<const std::byte> grh,
+                             std::size_t* /*reply_size*/) {
+    const MadHeader header = header_of(mad, reply);
+    if (is_own_trap(header, arrival))
         return MadVerdict::consumed;
-    if (!is_for_firmware(header))
+    if (is_smp(header) && !has_smi_)
         return MadVerdict::declined;
-
-    if (mgmt_class == UMAD_CLASS_PERF_MGMT && method == UMAD_METHOD_GET &&
+    if (header.get(MadHeader::mgmt_class) == UMAD_CLASS_PERF_MGMT &&
+        header.get(MadHeader::method) == UMAD_METHOD_GET &&
         hca_.caps().general.get(hw::HcaCap::vport_counters)) {
         if (const auto answer = answer_pma_get(hca_, number(), wire::PerfMad::at(mad.data()))) {
             std::ranges::copy(answer->bytes(), reply.begin());
             return MadVerdict::replied;
         }
     }
+    return relay(mad, reply, arrival, grh);
+}
 
+wire::Smp Port::run_mad_ifc(const wire::Smp& mad, const WorkCompletion* arrival,
+                            std::span<const std::byte> /*grh*/) {
     using In = hw::MadIfcIn;
     In in;
-    std::ranges::copy(mad.first(wire::mad_size), in.set(In::port, number())[In::mad].begin());
-    hw::MadIfcOut out;
-    try {
-        out = hca_.commands().run<hw::MadIfcOut>(Command(
-            hw::Command::mad_ifc, in, arrival != nullptr ? 0 : In::ignore_mkey | In::ignore_bkey));
-    } catch (const CommandError&) {
-        // Firmware refuses what must go unanswered, such as a wrong M_Key. Anyone can send that.
-        if (arrival == nullptr)
-            throw;
-        return MadVerdict::consumed;
-    }
-    if (method == UMAD_METHOD_TRAP_REPRESS)
-        return MadVerdict::consumed;
+    std::ranges::copy(mad.bytes(), in.set(In::port, number())[In::mad].begin());
+    const auto out = hca_.commands().run<hw::MadIfcOut>(Command(
+        hw::Command::mad_ifc, in, arrival != nullptr ? 0 : In::ignore_mkey | In::ignore_bkey));
+    return wire::Smp::at(out[hw::MadIfcOut::mad].data());
+}
 
-    if (is_smp(header) && method == UMAD_METHOD_SET &&
-        header.get(MadHeader::attr_id) == UMAD_SM_ATTR_PORT_INFO)
-        stale_ = true;
-    std::ranges::copy(out[hw::MadIfcOut::mad], reply.begin());
-    if (mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE)
-        wire::Smp::at(reply.data()).set(wire::Smp::returning, true);
-    return MadVerdict::replied;
+void Port::note_change(hw::PortChange change) noexcept {
+    using enum hw::PortChange;
+    switch (change) {
+    case active: return note(IBV_EVENT_PORT_ACTIVE);
+    case down:
+    case initialized: return note(IBV_EVENT_PORT_ERR);
+    case lid: return note(IBV_EVENT_LID_CHANGE);
+    case pkey: return note(IBV_EVENT_PKEY_CHANGE);
+    case guid: return note(IBV_EVENT_GID_CHANGE);
+    case client_reregister: return note(IBV_EVENT_CLIENT_REREGISTER);
+    }
 }
 
 }  // namespace ibdk::mlx5

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "drivers/mlx5/hca.hpp"
-#include "lib/wire/mad.hpp"
+#include "drivers/mlx5/hw/eqe.hpp"
+#include "lib/connectx/firmware_port.hpp"
 
 namespace ibdk::mlx5 {
 
-class Port final : public ibdk::Port {
+class Port final : public connectx::FirmwarePort {
 public:
     Port(Hca& hca, std::uint8_t number);
 
@@ -15,22 +16,21 @@ public:
     /// The node's GUID and its system image's.
     std::pair<Guid, Guid> query_node_guids();
 
-    /// Whether a Set of PortInfo has been relayed since the last call. Firmware raises no event
-    /// for some of what that changes: Armed, and the manager's address.
-    bool take_stale() noexcept { return stale_.exchange(false); }
+    void note_change(hw::PortChange change) noexcept;
 
     void modify_capabilities(std::uint32_t set, std::uint32_t clear) override;
     MadVerdict process_mad(std::span<const std::byte> mad, std::span<std::byte> reply,
-                           const WorkCompletion* arrival, std::span<const std::byte> grh) override;
+                           const WorkCompletion* arrival, std::span<const std::byte> grh,
+                           std::size_t* reply_size) override;
 
 private:
     PortState do_query() override;
-    bool is_for_firmware(const wire::MadHeader& header) const noexcept;
+    wire::Smp run_mad_ifc(const wire::Smp& mad, const WorkCompletion* arrival,
+                          std::span<const std::byte> grh) override;
 
     Hca& hca_;
     bool is_virtual_;
     bool has_smi_;
-    std::atomic<bool> stale_ = false;
 };
 
 }  // namespace ibdk::mlx5

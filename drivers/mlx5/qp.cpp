@@ -1,7 +1,6 @@
 #include "drivers/mlx5/qp.hpp"
 
 #include "lib/base/fail.hpp"
-#include "lib/base/log.hpp"
 #include "lib/qp/qp_transitions.hpp"
 
 #include <bit>
@@ -13,27 +12,17 @@ using hw::QpMessage;
 
 Qp::Qp(const Owner& owner, const QpConfig& config, std::shared_ptr<XrcDomain> xrcd,
        std::uint32_t xrcdn)
-    : QueuePair(owner.device, config),
+    : QpCore(owner.device, owner.hca.bus(), owner.hca.records(), config),
       hca_(owner.hca),
       events_(owner.events),
-      pd_(own<Pd>(hca_, config.pd, "create QP: the protection domain")),
-      send_cq_(own<Cq>(hca_, config.send_cq, "create QP: the send CQ")),
-      recv_cq_(type_ == QpType::xrc_send
-                   ? nullptr
-                   : own<Cq>(hca_, config.recv_cq, "create QP: the receive CQ")),
-      srq_(own<Srq>(hca_, config.srq, "create QP: the SRQ")),
+      deferred_(owner.deferred),
+      pd_(driver::own<Pd>(hca_.bus(), config.pd, "create QP: the protection domain")),
       xrcd_(std::move(xrcd)),
-      record_(hca_.records()),
       encoder_(hca_, type_) {
-    if (srq_ && srq_->is_xrc())
-        reject("create QP: an XRC SRQ is reached through its domain, not given to a QP");
     try {
         create(config, owner.placeholders, xrcdn);
-        for (Cq* cq : {send_cq_.get(), recv_cq_.get()})
-            if (cq != nullptr)
-                cq->qps().insert(qpn_, rings_);
         if (special_port_ != 0)
-            events_.add_special_qp(qpn_, number_, special_port_);
+            events_.add_alias(qpn_, number_, special_port_);
     } catch (...) {
         withdraw();
         throw;
@@ -44,21 +33,13 @@ Qp::~Qp() {
     withdraw();
 }
 
-std::shared_ptr<DoorbellRegister> Qp::choose_doorbell(LatencyClass latency) {
-    switch (latency) {
-    case LatencyClass::high: return hca_.uars().private_register();
-    case LatencyClass::medium: return send_cq_->medium_register();
-    default: return hca_.uars().shared_register();
-    }
-}
-
 void Qp::create(const QpConfig& config, const Placeholders& placeholders, std::uint32_t xrcdn) {
     const hw::HcaCap& cap = hca_.caps().general;
-    const SendGeometry send = send_geometry(config, cap);
-    const ReceiveGeometry receive = receive_geometry(config);
-    if (send.blocks != 0 || receive.entries != 0)
+    const connectx::SendGeometry send = send_geometry(config, cap);
+    const connectx::ReceiveGeometry receive = receive_geometry(config);
+    if (send.entries != 0 || receive.entries != 0)
         wqes_.emplace(hca_.bus(), receive.bytes() + send.bytes());
-    const auto doorbell = choose_doorbell(send.blocks != 0 ? config.latency : LatencyClass::low);
+    const auto doorbell = take_doorbell(hca_.uars(), config);
     const std::uint32_t pdn = (pd_ ? pd_ : placeholders.pd)->number();
 
     identity_.set(QpContext::st, service_type(type_))
@@ -76,14 +57,15 @@ void Qp::create(const QpConfig& config, const Placeholders& placeholders, std::u
         .set(QpContext::wq_signature, config.wqe_signatures)
         .set(QpContext::block_lb_mc, config.block_multicast_loopback)
         .set(QpContext::user_index, cap.get(hw::HcaCap::cqe_version) == 1 ? hw::no_user_index : 0)
-        .set(QpContext::no_sq, send.blocks == 0);
-    if (send.blocks != 0)
-        context.set(QpContext::log_sq_size, std::countr_zero(send.blocks));
+        .set(QpContext::no_sq, send.entries == 0);
+    if (send.entries != 0)
+        context.set(QpContext::log_sq_size, std::countr_zero(send.entries));
     if (receive.entries != 0)
-        context.set(QpContext::log_rq_size, std::countr_zero(receive.entries))
-            .set(QpContext::log_rq_stride, std::countr_zero(receive.stride / hw::segment_size));
+        context.set(QpContext::log_rq_size, receive.log_entries())
+            .set(QpContext::log_rq_stride, receive.log_stride_segments());
 
-    const auto receive_from = [&](hw::RqType type, std::uint32_t xrcd, const Srq& srq) {
+    const auto receive_from = [&](hw::RqType type, std::uint32_t xrcd,
+                                  const SharedReceiveQueue& srq) {
         context.set(QpContext::rq_type, type)
             .set(QpContext::xrcd, xrcd)
             .set(QpContext::srqn_rmpn_xrqn, srq.number());
@@ -109,74 +91,30 @@ void Qp::create(const QpConfig& config, const Placeholders& placeholders, std::u
         command.append_pages(*wqes_);
     qpn_ = qp_.emplace(hca_.commands(), command, hw::Command::destroy_qp).number();
 
-    number_ = special_port_ == 0 ? Qpn{qpn_} : type_ == QpType::smi ? smi_qpn : gsi_qpn;
-    capacity_ = {send.max_wr, receive.entries, send.max_sge, receive.max_sge, send.max_inline_data};
-    rings_ = {.srq = srq_ ? &srq_->ring() : nullptr,
-              .number = number_,
-              .is_datagram = type_ == QpType::ud || special_port_ != 0,
-              .is_gsi = type_ == QpType::gsi};
     // The receive ring comes first in the buffer.
     using Record = hw::QpDoorbellRecord;
     if (receive.entries != 0)
-        rings_.receive = &receive_.emplace(receive, wqes_->data(),
-                                           record_.data() + Record::receive_counter.offset, qpn_);
-    if (send.blocks != 0)
-        rings_.send = &send_.emplace(
-            hca_, config, send,
-            SendRing::Placement{wqes_->data() + receive.bytes(),
-                                record_.data() + Record::send_counter.offset, doorbell, qpn_, pdn});
+        receive_.emplace(receive, wqes_->data(), record_.data() + Record::receive_counter.offset,
+                         qpn_);
+    if (send.entries != 0)
+        send_.emplace(hca_, config, send,
+                      SendRing::Placement{wqes_->data() + receive.bytes(),
+                                          record_.data() + Record::send_counter.offset, doorbell,
+                                          qpn_, pdn});
+    enrol(send, receive);
 }
 
 /// Undoes as much of construction as has happened.
 void Qp::withdraw() noexcept {
     if (!qp_)
         return;
-    try {
-        for (const Gid& mgid : groups_)
-            run_multicast(hw::Command::detach_from_mcg, mgid);
-        if (state_ != IBV_QPS_RESET)
-            hca_.commands().run(Command::on(hw::Command::to_rst_qp, qpn_));
-    } catch (const std::exception& error) {
-        log(LogLevel::info, "while destroying QP {:#x}: {}", qpn_, error.what());
-    }
+    leave_groups();
+    if (state_ != IBV_QPS_RESET)
+        hca_.bus().undo_or_abandon([this] { run_transition({}, 0, state_, IBV_QPS_RESET); });
     // Before the number is free for another thread's QP to take.
-    if (special_port_ != 0)
-        events_.remove_special_qp(qpn_);
+    events_.remove_alias(qpn_);
     qp_.reset();
-    clean_cqs();
-    for (Cq* cq : {send_cq_.get(), recv_cq_.get()})
-        if (cq != nullptr)
-            cq->qps().erase(qpn_);
-}
-
-void Qp::clean_cqs() noexcept {
-    if (recv_cq_)
-        recv_cq_->clean_qp(qpn_, rings_.srq);
-    if (send_cq_ && send_cq_ != recv_cq_)
-        send_cq_->clean_qp(qpn_, nullptr);
-}
-
-inline bool Qp::may_post(bool has_queue, ibv_qp_state earliest) noexcept {
-    if (has_queue && state_ >= earliest) [[likely]]
-        return true;
-    refusal_ = has_queue ? Refusal::wrong_state : Refusal::no_such_queue;
-    return false;
-}
-
-std::size_t Qp::post_send(std::span<const Datagram> burst) noexcept {
-    return may_post(send_ && rings_.is_datagram, IBV_QPS_RTS) ? send_->post(burst, refusal_) : 0;
-}
-
-std::size_t Qp::post_send(std::span<const SendRequest> burst) noexcept {
-    return may_post(send_.has_value(), IBV_QPS_RTS) ? send_->post(burst, refusal_) : 0;
-}
-
-std::size_t Qp::post_receive(std::span<const Receive> burst) noexcept {
-    return may_post(receive_.has_value(), IBV_QPS_INIT) ? receive_->post(burst, refusal_) : 0;
-}
-
-std::size_t Qp::post_receive(std::span<const ScatterReceive> burst) noexcept {
-    return may_post(receive_.has_value(), IBV_QPS_INIT) ? receive_->post(burst, refusal_) : 0;
+    leave_cqs();
 }
 
 void Qp::run_transition(const ibv_qp_attr& attr, int mask, ibv_qp_state from, ibv_qp_state to) {
@@ -216,26 +154,22 @@ void Qp::do_modify(const ibv_qp_attr& attr, int mask, ibv_qp_state from, ibv_qp_
         run_transition(attr, mask, from, to);
     }
 
-    if (to == IBV_QPS_RESET) {
-        clean_cqs();
-        if (send_)
-            send_->reset();
-        if (receive_)
-            receive_->reset();
-    } else if (to != IBV_QPS_SQD && send_) {
+    if (to == IBV_QPS_RESET)
+        forget_work();
+    else if (to != IBV_QPS_SQD && send_)
         send_->release();
-    }
 }
 
 void Qp::begin_drain(bool notify) {
     auto drained = send_ ? send_->hold() : std::make_shared<const std::atomic<bool>>(true);
     if (notify)
-        events_.raise_when(std::move(drained), {IBV_EVENT_SQ_DRAINED, raw(number_), special_port_});
+        deferred_.raise_when(std::move(drained),
+                             {IBV_EVENT_SQ_DRAINED, raw(number_), special_port_});
 }
 
 ibv_qp_attr Qp::do_query() {
     const auto out = hca_.commands().run<QpMessage>(Command::on(hw::Command::query_qp, qpn_));
-    ibv_qp_attr attr = decode_context(out[QpMessage::context]);
+    ibv_qp_attr attr = connectx::decode_context(out[QpMessage::context]);
     if (state_ != IBV_QPS_SQD)
         return attr;
     if (attr.qp_state == IBV_QPS_RTS) {
@@ -251,23 +185,6 @@ void Qp::run_multicast(hw::Command command, const Gid& mgid) {
     hw::McgIn in;
     in.set(hw::McgIn::qpn, qpn_)[hw::McgIn::multicast_gid] = mgid;
     hca_.commands().run(Command(command, in));
-}
-
-// The adapter finds a group by its GID alone.
-void Qp::do_attach(const Gid& mgid, Lid /*mlid*/) {
-    if (std::ranges::find(groups_, mgid) != groups_.end())
-        return;
-    groups_.reserve(groups_.size() + 1);
-    run_multicast(hw::Command::attach_to_mcg, mgid);
-    groups_.push_back(mgid);
-}
-
-void Qp::do_detach(const Gid& mgid, Lid /*mlid*/) {
-    const auto group = std::ranges::find(groups_, mgid);
-    if (group == groups_.end())
-        reject("multicast: QP {:#x} is not attached to that group", qpn_);
-    run_multicast(hw::Command::detach_from_mcg, mgid);
-    groups_.erase(group);
 }
 
 }  // namespace ibdk::mlx5

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "drivers/mlx5/hca.hpp"
+#include "lib/connectx/attribute_codec.hpp"
 
 namespace ibdk::mlx5 {
 
@@ -20,17 +21,11 @@ public:
                 ibv_qp_state to, std::uint8_t port);
 
 private:
-    void encode_rights(hw::QpContext& context, const ibv_qp_attr& attr, int mask);
-    void encode_path(hw::AddressPath& path, const ibv_ah_attr& ah) const;
     std::uint32_t optional_parameters(int mask, ibv_qp_state from, ibv_qp_state to) const noexcept;
 
     const Hca* hca_;
     QpType type_;
-    // Reads and atomics need both the right and room to respond, which may be set apart.
-    unsigned access_flags_ = 0;
-    std::uint8_t max_dest_rd_atomic_ = 0;
+    connectx::AttributeEncoder common_;
 };
-
-ibv_qp_attr decode_context(const hw::QpContext& context) noexcept;
 
 }  // namespace ibdk::mlx5

@@ -1,15 +1,13 @@
 #include "drivers/mlx5/send_ring.hpp"
 
-#include "drivers/mlx5/scatter_list.hpp"
-
 #include <utility>
 
 namespace ibdk::mlx5 {
 
-SendRing::SendRing(const Hca& hca, const QpConfig& config, const SendGeometry& geometry,
+SendRing::SendRing(const Hca& hca, const QpConfig& config, const connectx::SendGeometry& geometry,
                    Placement placement)
-    : ring_{placement.wqes, geometry.blocks - 1},
-      slots_(geometry.blocks),
+    : ring_{placement.wqes, geometry.entries - 1},
+      slots_(geometry.entries),
       max_wr_(geometry.max_wr),
       qpn_(placement.qpn),
       forced_flags_(config.signal_all ? IBV_SEND_SIGNALED : 0),
@@ -30,7 +28,7 @@ std::size_t SendRing::put_plain(std::span<const Datagram> burst) noexcept {
     // Copies, because stores to the ring could otherwise alias the members.
     const SendBlocks ring = ring_;
     Slot* const slots = slots_.data();
-    const StaticRates& rates = rates_;
+    const connectx::StaticRates& rates = rates_;
     const std::uint32_t qpn = qpn_;
     const unsigned forced_flags = forced_flags_;
     std::uint32_t head = head_;
@@ -45,7 +43,7 @@ std::size_t SendRing::put_plain(std::span<const Datagram> burst) noexcept {
                                                         datagram.flags | forced_flags);
         hw::DatagramSegment::at(first + sizeof(hw::ControlSegment)) =
             datagram_segment(datagram.to, rates);
-        hw::DataSegment::at(ring.block(head + 1)) = data_segment(datagram.buffer);
+        hw::DataSegment::at(ring.block(head + 1)) = connectx::data_segment(datagram.buffer);
         slots[head & ring.mask] = {datagram.wr_id, ++posted, IBV_WC_SEND, false};
         head += blocks;
     }
@@ -62,8 +60,7 @@ std::size_t SendRing::put_plain(std::span<const Datagram> burst) noexcept {
 Refusal SendRing::put(const SendRequest& request) noexcept {
     if (const Refusal refusal = builder_.check(request); refusal != Refusal::none)
         return refusal;
-    const auto opcode =
-        static_cast<std::uint8_t>(SendWqeBuilder::completion_opcode(request.opcode));
+    const auto opcode = static_cast<std::uint8_t>(driver::completion_opcode(request.opcode));
     slots_[head_ & ring_.mask] = {request.wr_id, ++posted_, opcode, false};
     last_ = head_;
     head_ += builder_.build(request, request.flags | forced_flags_, head_);
@@ -84,11 +81,7 @@ std::size_t SendRing::post(std::span<const Datagram> burst, Refusal& refusal) no
             count += put_plain(burst.subspan(count, most - count));
         if (count == most)
             break;
-        const Datagram& datagram = burst[count];
-        reason = put({.wr_id = datagram.wr_id,
-                      .sg_list = {&datagram.buffer, 1},
-                      .flags = datagram.flags,
-                      .to = datagram.to});
+        reason = put(driver::as_request(burst[count]));
         if (reason != Refusal::none)
             break;
     }

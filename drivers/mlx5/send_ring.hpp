@@ -22,12 +22,12 @@ public:
     struct Placement {
         std::byte* wqes;
         std::byte* record;
-        std::shared_ptr<DoorbellRegister> doorbell;
+        std::shared_ptr<connectx::DoorbellRegister> doorbell;
         std::uint32_t qpn;
         std::uint32_t pdn;
     };
 
-    SendRing(const Hca& hca, const QpConfig& config, const SendGeometry& geometry,
+    SendRing(const Hca& hca, const QpConfig& config, const connectx::SendGeometry& geometry,
              Placement placement);
 
     std::size_t post(std::span<const Datagram> burst, Refusal& refusal) noexcept;
@@ -73,8 +73,8 @@ private:
     bool plain_datagrams_;  // put_plain() may be used
     bool held_ = false;
     std::byte* record_;
-    std::shared_ptr<DoorbellRegister> doorbell_;
-    const StaticRates& rates_;
+    std::shared_ptr<connectx::DoorbellRegister> doorbell_;
+    const connectx::StaticRates& rates_;
 
     SendWqeBuilder builder_;
     std::uint32_t held_at_ = 0;

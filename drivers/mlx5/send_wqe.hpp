@@ -9,7 +9,7 @@ namespace ibdk::mlx5 {
 
 /// The address vector of a datagram.
 inline hw::DatagramSegment datagram_segment(const Destination& to,
-                                            const StaticRates& rates) noexcept {
+                                            const connectx::StaticRates& rates) noexcept {
     using Av = hw::DatagramSegment;
     const AddressHandle& ah = *to.ah;
     Av av;
@@ -47,17 +47,15 @@ inline hw::ControlSegment control_segment(hw::SendOpcode opcode, std::uint32_t c
 /// Builds any WQE of one QP. It belongs to that QP's thread.
 class SendWqeBuilder {
 public:
-    SendWqeBuilder(const Hca& hca, const QpConfig& config, const SendGeometry& geometry,
+    SendWqeBuilder(const Hca& hca, const QpConfig& config, const connectx::SendGeometry& geometry,
                    SendBlocks ring, std::uint32_t qpn, std::uint32_t pdn) noexcept;
 
-    Refusal check(const SendRequest& request) const noexcept;
+    Refusal check(const SendRequest& request) const noexcept { return check_(request); }
 
     /// Each writes a WQE from block `counter` on, and returns its length in blocks.
     /// `request` has passed check(), and `flags` replace its own.
     std::uint32_t build(const SendRequest& request, unsigned flags, std::uint32_t counter) noexcept;
     std::uint32_t build_signalled_nop(std::uint32_t counter) const noexcept;
-
-    static ibv_wc_opcode completion_opcode(Opcode opcode) noexcept;
 
     /// Copies what a read or atomic returned inside its CQE; returns whether it fitted.
     bool scatter(std::uint32_t counter, std::span<const std::byte> data) const noexcept;
@@ -67,19 +65,17 @@ public:
 private:
     class Writer;
 
-    bool allows(Opcode opcode) const noexcept;
-    Refusal check_data(const SendRequest& request) const noexcept;
     hw::Fence choose_fence(Opcode opcode, unsigned flags) noexcept;
-    void put_operands(Writer& writer, const SendRequest& request) const noexcept;
+    void put_umr(Writer& writer, const SendRequest& request) const noexcept;
     std::uint32_t finish(const hw::ControlSegment& control, std::uint32_t counter) const noexcept;
 
     const Hca& hca_;
     QpType type_;
     bool signatures_;
-    SendGeometry geometry_;
+    connectx::RequestCheck check_;
     SendBlocks ring_;
     std::uint32_t qpn_;
-    std::uint32_t pdn_;
+
     bool after_umr_ = false;
 };
 

@@ -3,10 +3,11 @@
 
 #include "drivers/mlx5/cq.hpp"
 #include "drivers/mlx5/memory.hpp"
+#include "lib/connectx/srq_core.hpp"
 
 namespace ibdk::mlx5 {
 
-class Srq final : public SharedReceiveQueue {
+class Srq final : public connectx::SrqCore {
 public:
     /// Under ISSI 0 even a plain SRQ's context names an XRC domain and a CQ, so `xrcdn` and `cq`
     /// are always given; `is_xrc` tells whether they are meant.
@@ -14,30 +15,19 @@ public:
         std::shared_ptr<Cq> cq);
     ~Srq() override;
 
-    Hca& hca() const noexcept { return pd_->hca(); }
-    bool is_xrc() const noexcept { return is_xrc_; }
-    SrqRing& ring() noexcept { return ring_; }
-
     std::uint32_t number() const noexcept override { return srq_->number(); }
-    std::size_t post_receive(std::span<const Receive> burst) noexcept override;
-    std::size_t post_receive(std::span<const ScatterReceive> burst) noexcept override;
-    ibv_srq_attr query() override;
-    void arm(std::uint32_t limit) override;
 
 private:
     struct Commands;
 
+    Hca& hca() const noexcept { return pd_->hca(); }
     Command describe(std::uint32_t xrcdn) const;
+    std::uint16_t query_limit() override;
+    void set_limit(std::uint16_t limit) override;
 
     std::shared_ptr<Pd> pd_;
-    std::shared_ptr<XrcDomain> xrcd_;
     std::shared_ptr<Cq> cq_;
-    bool is_xrc_;
     const Commands& commands_;
-    ReceiveGeometry geometry_;
-    driver::DmaBuffer wqes_;
-    driver::RecordPool::Record record_;
-    SrqRing ring_;
     std::optional<FirmwareObject> srq_;  // optional, to go before the CQ is cleaned
 };
 

@@ -44,16 +44,7 @@ std::uint32_t longest_wqe(const HcaCap& cap) noexcept {
     return std::min(cap.get(HcaCap::max_wqe_sz_sq), ControlSegment::ds.max * segment);
 }
 
-ReceiveGeometry receive_ring(std::uint32_t entries, std::uint32_t sges, std::uint32_t header_size) {
-    const std::uint32_t stride = std::bit_ceil(header_size + std::max(sges, 1U) * segment);
-    return {std::bit_ceil(entries), stride, header_size, (stride - header_size) / segment};
-}
-
 }  // namespace
-
-std::size_t SendGeometry::bytes() const noexcept {
-    return blocks * send_block_size;
-}
 
 std::uint32_t most_sges(const HcaCap& cap) noexcept {
     return std::min({longest_read_wqe - headers(QpType::xrc_send),
@@ -66,7 +57,7 @@ std::uint32_t most_inline_data(const HcaCap& cap) noexcept {
     return longest_wqe(cap) - datagram_headers - sizeof(InlineHeader);
 }
 
-SendGeometry send_geometry(const QpConfig& config, const HcaCap& cap) {
+connectx::SendGeometry send_geometry(const QpConfig& config, const HcaCap& cap) {
     const ibv_qp_cap& wanted = config.cap;
     if (wanted.max_send_wr == 0)
         return {};
@@ -86,26 +77,21 @@ SendGeometry send_geometry(const QpConfig& config, const HcaCap& cap) {
 
     const std::uint32_t room = std::min(wqe_size, longest_wqe(cap)) - before_data;
     return {
-        .blocks = blocks,
+        .entries = blocks,
+        .stride = send_block_size,
         .max_wr = (blocks - 1) / wqe_blocks,
         .max_sge = std::min(room / segment, most_sges(cap)),
         .max_inline_data = room - static_cast<std::uint32_t>(sizeof(InlineHeader)),
     };
 }
 
-ReceiveGeometry receive_geometry(const QpConfig& config) noexcept {
-    if (config.srq || config.cap.max_recv_wr == 0)
-        return {};
-    ReceiveGeometry ring = receive_ring(config.cap.max_recv_wr, config.cap.max_recv_sge,
-                                        config.wqe_signatures ? sizeof(ReceiveHeader) : 0);
+connectx::ReceiveGeometry receive_geometry(const QpConfig& config) noexcept {
+    auto ring =
+        connectx::ReceiveGeometry::of(config, config.wqe_signatures ? sizeof(ReceiveHeader) : 0);
     // The send ring follows at once, and must start on a block.
-    ring.entries = std::max<std::uint32_t>(ring.entries, send_block_size / ring.stride);
+    if (ring.entries != 0)
+        ring.entries = std::max<std::uint32_t>(ring.entries, send_block_size / ring.stride);
     return ring;
-}
-
-ReceiveGeometry srq_geometry(const SrqConfig& config) noexcept {
-    // The list of free WQEs is never empty, so one of them cannot be posted.
-    return receive_ring(config.max_wr + 1, config.max_sge, sizeof(ReceiveHeader));
 }
 
 }  // namespace ibdk::mlx5

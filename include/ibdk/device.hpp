@@ -34,6 +34,9 @@ struct Capabilities {
     bool gsi_pkey_per_request = false;
     /// UD QPs can send as QP 1.
     bool source_qpn_1 = false;
+    bool internal_qps = false;
+    /// Omni-Path: MADs of base version 0x80 have up to 2,048 bytes, and SMPs carry a P_Key.
+    bool omni_path = false;
 };
 
 struct Limits {

@@ -65,6 +65,7 @@ enum class MadVerdict : std::uint8_t {
     declined,  ///< not theirs: offer it to the host's agents
     consumed,  ///< handled, with nothing to send
     replied,   ///< handled, and the host must send the reply
+    forward,   ///< the adapter's own trap: the host must send it on to the subnet manager
 };
 
 /// Lives as long as its Device. Any thread may use it; calls throw Error.
@@ -90,10 +91,11 @@ public:
     /// Offers a MAD to the adapter's subnet and performance management agents. `arrival` is the
     /// completion with which it came, and `grh` its GRH if that has IBV_WC_GRH. Without
     /// `arrival` the MAD is the host's own, and no M_Key is checked. Directed-route hop
-    /// pointers are the caller's work.
+    /// pointers are the caller's work. `reply_size` is set only for a reply that is not 256 bytes.
     virtual MadVerdict process_mad(std::span<const std::byte> mad, std::span<std::byte> reply,
                                    const WorkCompletion* arrival = nullptr,
-                                   std::span<const std::byte> grh = {}) = 0;
+                                   std::span<const std::byte> grh = {},
+                                   std::size_t* reply_size = nullptr) = 0;
 
 protected:
     explicit Port(std::uint8_t number) noexcept : number_(number) {}

@@ -89,6 +89,9 @@ struct QpConfig {
     bool source_qpn_1 = false;
     /// UD: do not receive the QP's own multicast. Needs Capabilities::block_multicast_loopback.
     bool block_multicast_loopback = false;
+    /// UD: talk only to other such QPs of the same port, whatever the port's state and P_Keys.
+    /// Nothing leaves the adapter. Needs Capabilities::internal_qps.
+    bool internal = false;
     /// Let the adapter deliver up to 32 bytes inside the completion, where it can. They are
     /// still found in the request's buffers, which saves the adapter one write.
     bool scatter_to_cqe = false;

@@ -40,7 +40,7 @@ struct AddressHandle {
 struct Destination {
     const AddressHandle* ah = nullptr;
     Qpn qpn{};
-    std::uint32_t qkey = 0;
+    std::uint32_t qkey = 0;  ///< with its top bit set, the sending QP's own is used
 };
 
 /// A send from one buffer on a UD, SMI or GSI QP: the shortest way to the wire.

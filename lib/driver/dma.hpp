@@ -2,36 +2,10 @@
 #pragma once
 
 #include <ibdk/buffer.hpp>
-#include <ibdk/pci.hpp>
 
-#include <memory>
-#include <mutex>
+#include "lib/driver/bus.hpp"
 
 namespace ibdk::driver {
-
-/// A PCI function with the lock that lets several threads use it.
-class Bus {
-public:
-    explicit Bus(std::unique_ptr<pci::Function> function)
-        : function_(std::move(function)),
-          name_(function_->name()),
-          numa_node_(function_->numa_node()) {}
-
-    /// Recursive, so a driver can also use it for its whole control path.
-    [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(mutex_); }
-    /// Hold lock() while using it.
-    pci::Function& function() noexcept { return *function_; }
-
-    const std::string& name() const noexcept { return name_; }
-    int numa_node() const noexcept { return numa_node_; }
-    Clock& clock() const noexcept { return function_->clock(); }
-
-private:
-    std::unique_ptr<pci::Function> function_;
-    std::string name_;
-    int numa_node_;
-    std::recursive_mutex mutex_;
-};
 
 /// Keeps someone else's memory mapped. The device must have forgotten it before this goes.
 class DmaMapping {

@@ -23,8 +23,10 @@ void check_qp_features(const DeviceInfo& info, const QpConfig& config) {
     require(info, config.type != QpType::uc || can.uc, "UC");
     require(info, config.type != QpType::xrc_send || can.xrc, "XRC");
     require(info, config.type != QpType::smi || can.smi, "QP 0 on this function");
-    if ((config.source_qpn_1 || config.block_multicast_loopback) && config.type != QpType::ud)
-        reject("create QP: source_qpn_1 and block_multicast_loopback are for UD QPs");
+    if ((config.source_qpn_1 || config.block_multicast_loopback || config.internal) &&
+        config.type != QpType::ud)
+        reject("create QP: source_qpn_1, block_multicast_loopback and internal are for UD QPs");
+    require(info, !config.internal || can.internal_qps, "internal QPs");
     require(info, !config.source_qpn_1 || can.source_qpn_1, "sending as QP 1 from a UD QP");
     require(info, !config.block_multicast_loopback || can.block_multicast_loopback,
             "blocking multicast loopback");

@@ -4,7 +4,7 @@
 
 #include <ibdk/types.hpp>
 
-#include "lib/wire/layout.hpp"
+#include "lib/connectx/segments.hpp"
 
 namespace ibdk::mlx5::hw {
 
@@ -53,12 +53,6 @@ struct Mailbox : wire::BigEndianLayout<Mailbox, 0x240> {
     static constexpr Field<0x23c, 7, 0, std::uint8_t> signature{};
 };
 
-/// The byte that makes `bytes` and itself XOR to 0xff. Commands and WQEs are signed with it.
-inline std::uint8_t signature_of(std::span<const std::byte> bytes) noexcept {
-    std::byte sum{0xff};
-    for (const std::byte byte : bytes)
-        sum ^= byte;
-    return static_cast<std::uint8_t>(sum);
-}
+using connectx::signature_of;
 
 }  // namespace ibdk::mlx5::hw

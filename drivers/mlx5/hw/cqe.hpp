@@ -2,6 +2,7 @@
 #pragma once
 
 #include "drivers/mlx5/hw/wqe.hpp"
+#include "lib/connectx/codes.hpp"
 
 namespace ibdk::mlx5::hw {
 
@@ -19,21 +20,7 @@ enum class CqeOpcode : std::uint8_t {
 
 enum class CqeFormat : std::uint8_t { plain = 0, inline_32 = 1, inline_64 = 2, compressed = 3 };
 
-enum class Syndrome : std::uint8_t {
-    local_length = 0x01,
-    local_qp_operation = 0x02,
-    local_protection = 0x04,
-    flushed = 0x05,
-    memory_window_bind = 0x06,
-    bad_response = 0x10,
-    local_access = 0x11,
-    remote_invalid_request = 0x12,
-    remote_access = 0x13,
-    remote_operation = 0x14,
-    retry_exceeded = 0x15,
-    rnr_retry_exceeded = 0x16,
-    remote_aborted = 0x22,
-};
+using connectx::Syndrome;
 
 struct Cqe64 : wire::BigEndianLayout<Cqe64, 64> {
     static constexpr Bytes<0x00, 32> inline_data{};  // CqeFormat::inline_32, over the next five

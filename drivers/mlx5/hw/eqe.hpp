@@ -3,28 +3,12 @@
 
 #include <ibdk/types.hpp>
 
+#include "lib/connectx/codes.hpp"
 #include "lib/wire/layout.hpp"
 
 namespace ibdk::mlx5::hw {
 
-enum class EventType : std::uint8_t {
-    completion = 0x00,
-    path_mig = 0x01,
-    comm_est = 0x02,
-    sq_drained = 0x03,
-    cq_error = 0x04,
-    wq_catas_error = 0x05,
-    path_mig_failed = 0x07,
-    internal_error = 0x08,
-    port_change = 0x09,
-    command = 0x0a,
-    page_request = 0x0b,
-    wq_inval_req_error = 0x10,
-    wq_access_error = 0x11,
-    srq_catas_error = 0x12,
-    srq_last_wqe = 0x13,
-    srq_limit = 0x14,
-};
+using connectx::EventType;
 
 enum class PortChange : std::uint8_t {
     down = 1,

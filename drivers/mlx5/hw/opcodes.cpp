@@ -84,28 +84,6 @@ std::string to_string(Command command) {
     return fmt::format("{:#x}", static_cast<unsigned>(command));
 }
 
-std::string_view to_string(CommandStatus status) noexcept {
-    switch (status) {
-    case CommandStatus::ok: return "ok";
-    case CommandStatus::internal_error: return "internal error";
-    case CommandStatus::bad_opcode: return "bad opcode";
-    case CommandStatus::bad_parameter: return "bad parameter";
-    case CommandStatus::bad_system_state: return "bad system state";
-    case CommandStatus::bad_resource: return "bad resource";
-    case CommandStatus::resource_busy: return "resource busy";
-    case CommandStatus::limit_exceeded: return "limit exceeded";
-    case CommandStatus::bad_resource_state: return "bad resource state";
-    case CommandStatus::bad_index: return "bad index";
-    case CommandStatus::no_resources: return "no resources";
-    case CommandStatus::bad_qp_state: return "bad QP state";
-    case CommandStatus::bad_packet: return "bad packet";
-    case CommandStatus::too_many_outstanding_cqes: return "too many outstanding CQEs";
-    case CommandStatus::bad_input_length: return "bad input length";
-    case CommandStatus::bad_output_length: return "bad output length";
-    }
-    return "unknown status";
-}
-
 std::string trace_line(Command command, std::uint16_t op_mod, CommandStatus status) {
     return fmt::format("{} op_mod={:#x}: {}", to_string(command), op_mod, to_string(status));
 }

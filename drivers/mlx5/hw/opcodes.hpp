@@ -1,6 +1,8 @@
 // Command opcodes and statuses. Source: Linux's include/linux/mlx5/mlx5_ifc.h and device.h.
 #pragma once
 
+#include "lib/connectx/command_status.hpp"
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -84,28 +86,11 @@ enum class Command : std::uint16_t {
     query_rmp = 0x90f,
 };
 
-enum class CommandStatus : std::uint8_t {
-    ok = 0x00,
-    internal_error = 0x01,
-    bad_opcode = 0x02,
-    bad_parameter = 0x03,
-    bad_system_state = 0x04,
-    bad_resource = 0x05,
-    resource_busy = 0x06,
-    limit_exceeded = 0x08,
-    bad_resource_state = 0x09,
-    bad_index = 0x0a,
-    no_resources = 0x0f,
-    bad_qp_state = 0x10,
-    bad_packet = 0x30,
-    too_many_outstanding_cqes = 0x40,
-    bad_input_length = 0x50,
-    bad_output_length = 0x51,
-};
+using connectx::CommandStatus;
+using connectx::to_string;
 
 /// The manual's name, such as "CREATE_QP", or else the number.
 std::string to_string(Command command);
-std::string_view to_string(CommandStatus status) noexcept;
 
 /// One line of a command trace. The driver and the model share it, so traces can be compared.
 std::string trace_line(Command command, std::uint16_t op_mod, CommandStatus status);

@@ -3,20 +3,13 @@
 
 #include <ibdk/types.hpp>
 
+#include "lib/connectx/codes.hpp"
 #include "lib/wire/layout.hpp"
 
 namespace ibdk::mlx5::hw {
 
-enum class QpState : std::uint8_t {
-    rst = 0,
-    init = 1,
-    rtr = 2,
-    rts = 3,
-    sqer = 4,
-    sqd = 5,
-    err = 6,
-    sq_draining = 7,
-};
+using connectx::PmState;
+using connectx::QpState;
 
 enum class ServiceType : std::uint8_t {
     rc = 0x0,
@@ -28,21 +21,9 @@ enum class ServiceType : std::uint8_t {
     reg_umr = 0xc,
 };
 
-enum class PmState : std::uint8_t { armed = 0, rearm = 1, migrated = 3 };
 enum class RqType : std::uint8_t { regular = 0, srq = 1, zero_size = 3 };
 
-/// Bits of opt_param_mask: the optional attributes that a transition sets.
-namespace optpar {
-inline constexpr std::uint32_t alt_addr_path = 1U << 0;
-inline constexpr std::uint32_t rre = 1U << 1;
-inline constexpr std::uint32_t rae = 1U << 2;
-inline constexpr std::uint32_t rwe = 1U << 3;
-inline constexpr std::uint32_t pkey_index = 1U << 4;
-inline constexpr std::uint32_t q_key = 1U << 5;
-inline constexpr std::uint32_t rnr_timeout = 1U << 6;
-inline constexpr std::uint32_t pm_state = 1U << 10;
-inline constexpr std::uint32_t pri_port = 1U << 16;
-}  // namespace optpar
+namespace optpar = connectx::optpar;
 
 /// A user_index that asks for CQEs of version 0, whose srqn field holds the SRQ's number.
 inline constexpr std::uint32_t no_user_index = 0xff'ffff;
@@ -61,6 +42,9 @@ struct AddressPath : wire::BigEndianLayout<AddressPath, 0x2c> {
     static constexpr Nested<0x10, Gid> rgid{};
     static constexpr Field<0x24, 27, 24, std::uint8_t> sl{};
     static constexpr Field<0x24, 23, 16, std::uint8_t> vhca_port_num{};
+
+    std::uint8_t port() const noexcept { return get(vhca_port_num); }
+    void set_port(std::uint8_t port) noexcept { set(vhca_port_num, port); }
 };
 
 struct QpContext : wire::BigEndianLayout<QpContext, 0xe8> {

@@ -7,31 +7,21 @@
 
 #include <ibdk/types.hpp>
 
-#include "lib/wire/layout.hpp"
+#include "lib/connectx/segments.hpp"
 
 namespace ibdk::mlx5::hw {
 
-/// WQE lengths count segments. The send ring is made of blocks, and may wrap inside a WQE.
-inline constexpr std::size_t segment_size = 16;
+using connectx::AtomicSegment;
+using connectx::DataSegment;
+using connectx::InlineHeader;
+using connectx::invalid_lkey;
+using connectx::ReceiveHeader;
+using connectx::RemoteAddressSegment;
+using connectx::segment_size;
+using connectx::SendOpcode;
+
+/// The send ring is made of blocks, and may wrap inside a WQE.
 inline constexpr std::size_t send_block_size = 64;
-
-/// Ends a receive's scatter list that is shorter than its WQE.
-inline constexpr std::uint32_t invalid_lkey = 0x100;
-
-enum class SendOpcode : std::uint8_t {
-    nop = 0x00,
-    send_inval = 0x01,
-    rdma_write = 0x08,
-    rdma_write_imm = 0x09,
-    send = 0x0a,
-    send_imm = 0x0b,
-    rdma_read = 0x10,
-    atomic_cs = 0x11,
-    atomic_fa = 0x12,
-    atomic_masked_cs = 0x14,
-    atomic_masked_fa = 0x15,
-    umr = 0x25,
-};
 
 enum class Fence : std::uint8_t {
     none = 0,
@@ -78,31 +68,6 @@ struct DatagramSegment : wire::BigEndianLayout<DatagramSegment, 48> {
     static constexpr Nested<0x20, Gid> rgid{};
 };
 
-struct RemoteAddressSegment : wire::BigEndianLayout<RemoteAddressSegment, 16> {
-    static constexpr Field64<0x0> raddr{};
-    static constexpr Field<0x8, 31, 0> rkey{};
-};
-
-/// A masked compare-and-swap has a second one, with the masks. In a masked fetch-and-add,
-/// `compare` holds the field boundaries.
-struct AtomicSegment : wire::BigEndianLayout<AtomicSegment, 16> {
-    static constexpr Field64<0x0> swap_add{};
-    static constexpr Field64<0x8> compare{};
-};
-
-/// A byte_count of 0 means 2 GiB, so empty scatter entries must be left out.
-struct DataSegment : wire::BigEndianLayout<DataSegment, 16> {
-    static constexpr Field<0x0, 31, 0> byte_count{};
-    static constexpr Field<0x4, 31, 0> lkey{};
-    static constexpr Field64<0x8> addr{};
-};
-
-/// The data follows at once, padded to a whole segment.
-struct InlineHeader : wire::BigEndianLayout<InlineHeader, 4> {
-    static constexpr Flag<0x0, 31> is_inline{};
-    static constexpr Field<0x0, 9, 0> byte_count{};
-};
-
 /// Bits of UmrSegment::mkey_mask: the fields of the MkeyContext that the WQE sets.
 namespace mkey_mask {
 inline constexpr std::uint64_t len = 1U << 0;
@@ -133,12 +98,6 @@ struct UmrSegment : wire::BigEndianLayout<UmrSegment, 48> {
     static constexpr Field<0x04, 15, 0> xlt_offset{};
     static constexpr Field64<0x08> mkey_mask{};
     static constexpr Field<0x10, 31, 0> xlt_offset_47_16{};
-};
-
-/// Starts each WQE of an SRQ, and with signatures each WQE of a receive queue.
-struct ReceiveHeader : wire::BigEndianLayout<ReceiveHeader, 16> {
-    static constexpr Field<0x0, 15, 0, std::uint16_t> next_wqe_index{};  // SRQs
-    static constexpr Field<0x4, 31, 24, std::uint8_t> signature{};
 };
 
 }  // namespace ibdk::mlx5::hw

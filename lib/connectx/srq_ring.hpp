@@ -1,14 +1,14 @@
 // The WQEs of a shared receive queue.
 #pragma once
 
-#include "drivers/mlx5/scatter_list.hpp"
-#include "drivers/mlx5/wqe_sizes.hpp"
+#include "lib/connectx/receive_geometry.hpp"
+#include "lib/connectx/scatter_list.hpp"
 #include "lib/driver/barriers.hpp"
 
 #include <utility>
 #include <vector>
 
-namespace ibdk::mlx5 {
+namespace ibdk::connectx {
 
 /// WQEs complete in any order, so they form a linked list that hardware follows: posting takes
 /// from its head and completion appends to its tail. It belongs to its SRQ's thread; the SRQ
@@ -41,10 +41,10 @@ public:
                 break;
             }
             std::byte* const wqe = wqes + std::size_t{head} * geometry.stride;
-            write_receive_list(wqe + sizeof(hw::ReceiveHeader), geometry.max_sge,
+            write_receive_list(wqe + sizeof(ReceiveHeader), geometry.max_sge,
                                sges_of(burst[count]));
             wr_ids[head] = burst[count].wr_id;
-            head = hw::ReceiveHeader::at(wqe).get(hw::ReceiveHeader::next_wqe_index);
+            head = ReceiveHeader::at(wqe).get(ReceiveHeader::next_wqe_index);
         }
         if (count != 0) {
             head_ = head;
@@ -64,7 +64,7 @@ public:
 
     /// Copies to a WQE's buffers, and returns whether the data fitted.
     bool scatter(std::uint32_t index, std::span<const std::byte> data) const noexcept {
-        return scatter_receive(wqe(index & (geometry_.entries - 1)) + sizeof(hw::ReceiveHeader),
+        return scatter_receive(wqe(index & (geometry_.entries - 1)) + sizeof(ReceiveHeader),
                                geometry_.max_sge, data);
     }
 
@@ -72,7 +72,7 @@ private:
     std::byte* wqe(std::size_t index) const noexcept { return wqes_ + index * geometry_.stride; }
 
     void link(std::uint32_t index, std::uint32_t next) noexcept {
-        wire::store_be32(wqe(index) + hw::ReceiveHeader::next_wqe_index.offset, next);
+        wire::store_be32(wqe(index) + ReceiveHeader::next_wqe_index.offset, next);
     }
 
     ReceiveGeometry geometry_;
@@ -84,4 +84,4 @@ private:
     std::vector<std::uint64_t> wr_ids_;
 };
 
-}  // namespace ibdk::mlx5
+}  // namespace ibdk::connectx

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdint>
 
-namespace ibdk::mlx5 {
+namespace ibdk::connectx {
 
 class StaticRates {
 public:
@@ -23,4 +23,4 @@ private:
     std::array<std::uint8_t, 32> codes_{};
 };
 
-}  // namespace ibdk::mlx5
+}  // namespace ibdk::connectx

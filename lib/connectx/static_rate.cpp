@@ -1,6 +1,6 @@
-#include "drivers/mlx5/static_rate.hpp"
+#include "lib/connectx/static_rate.hpp"
 
-namespace ibdk::mlx5 {
+namespace ibdk::connectx {
 namespace {
 
 struct Rate {
@@ -42,4 +42,4 @@ ibv_rate StaticRates::decode(std::uint8_t code) noexcept {
     return IBV_RATE_MAX;
 }
 
-}  // namespace ibdk::mlx5
+}  // namespace ibdk::connectx

@@ -3,17 +3,17 @@
 
 #include <ibdk/work.hpp>
 
-#include "drivers/mlx5/hw/wqe.hpp"
+#include "lib/connectx/segments.hpp"
 
 #include <algorithm>
 
-namespace ibdk::mlx5 {
+namespace ibdk::connectx {
 
-inline hw::DataSegment data_segment(const ibv_sge& sge) noexcept {
-    return hw::DataSegment()
-        .set(hw::DataSegment::byte_count, sge.length)
-        .set(hw::DataSegment::lkey, sge.lkey)
-        .set(hw::DataSegment::addr, sge.addr);
+inline DataSegment data_segment(const ibv_sge& sge) noexcept {
+    return DataSegment()
+        .set(DataSegment::byte_count, sge.length)
+        .set(DataSegment::lkey, sge.lkey)
+        .set(DataSegment::addr, sge.addr);
 }
 
 /// Writes a receive's list into a WQE with room for `room` entries, and returns its length.
@@ -22,10 +22,9 @@ inline std::size_t write_receive_list(std::byte* list, std::size_t room,
     std::size_t count = 0;
     for (const ibv_sge& sge : sges)
         if (sge.length != 0)
-            hw::DataSegment::at(list + count++ * hw::segment_size) = data_segment(sge);
+            DataSegment::at(list + count++ * segment_size) = data_segment(sge);
     if (count < room)
-        hw::DataSegment::at(list + count * hw::segment_size) =
-            data_segment({.lkey = hw::invalid_lkey});
+        DataSegment::at(list + count * segment_size) = data_segment({.lkey = invalid_lkey});
     return count;
 }
 
@@ -38,12 +37,11 @@ inline std::span<const ibv_sge> sges_of(const ScatterReceive& receive) noexcept 
 }
 
 /// Moves data that came inside a CQE to where a segment points, and returns what is left of it.
-inline std::span<const std::byte> scatter(const hw::DataSegment& segment,
+inline std::span<const std::byte> scatter(const DataSegment& segment,
                                           std::span<const std::byte> data) noexcept {
     const std::size_t length =
-        std::min<std::size_t>(segment.get(hw::DataSegment::byte_count), data.size());
-    std::copy_n(data.data(), length,
-                reinterpret_cast<std::byte*>(segment.get(hw::DataSegment::addr)));
+        std::min<std::size_t>(segment.get(DataSegment::byte_count), data.size());
+    std::copy_n(data.data(), length, reinterpret_cast<std::byte*>(segment.get(DataSegment::addr)));
     return data.subspan(length);
 }
 
@@ -51,12 +49,12 @@ inline std::span<const std::byte> scatter(const hw::DataSegment& segment,
 inline bool scatter_receive(const std::byte* list, std::size_t room,
                             std::span<const std::byte> data) noexcept {
     for (std::size_t i = 0; i < room && !data.empty(); ++i) {
-        const auto& segment = hw::DataSegment::at(list + i * hw::segment_size);
-        if (segment.get(hw::DataSegment::lkey) == hw::invalid_lkey)
+        const auto& segment = DataSegment::at(list + i * segment_size);
+        if (segment.get(DataSegment::lkey) == invalid_lkey)
             break;
         data = scatter(segment, data);
     }
     return data.empty();
 }
 
-}  // namespace ibdk::mlx5
+}  // namespace ibdk::connectx

@@ -1,14 +1,13 @@
 // A QP's own receive queue.
 #pragma once
 
-#include "drivers/mlx5/hw/command_queue.hpp"
-#include "drivers/mlx5/scatter_list.hpp"
-#include "drivers/mlx5/wqe_sizes.hpp"
+#include "lib/connectx/receive_geometry.hpp"
+#include "lib/connectx/scatter_list.hpp"
 #include "lib/driver/barriers.hpp"
 
 #include <vector>
 
-namespace ibdk::mlx5 {
+namespace ibdk::connectx {
 
 /// A cyclic ring whose WQEs complete in order. It belongs to its QP's thread; the QP owns the
 /// memory.
@@ -66,11 +65,10 @@ public:
 private:
     /// As rdma-core's set_sig_seg(): over the header and the used entries, the QPN and the index.
     void sign(std::byte* wqe, std::size_t used, std::uint16_t index) const noexcept {
-        auto& header = hw::ReceiveHeader::at(wqe) = {};
-        header.set(hw::ReceiveHeader::signature,
-                   hw::signature_of({wqe, (used + 1) * hw::segment_size}) ^
-                       hw::signature_of(std::as_bytes(std::span(&qpn_, 1))) ^
-                       hw::signature_of(std::as_bytes(std::span(&index, 1))));
+        auto& header = ReceiveHeader::at(wqe) = {};
+        header.set(ReceiveHeader::signature, signature_of({wqe, (used + 1) * segment_size}) ^
+                                                 signature_of(std::as_bytes(std::span(&qpn_, 1))) ^
+                                                 signature_of(std::as_bytes(std::span(&index, 1))));
     }
 
     ReceiveGeometry geometry_;
@@ -82,4 +80,4 @@ private:
     std::vector<std::uint64_t> wr_ids_;
 };
 
-}  // namespace ibdk::mlx5
+}  // namespace ibdk::connectx

@@ -1,0 +1,46 @@
+// What turns a CQE into a completion.
+#pragma once
+
+#include "lib/connectx/codes.hpp"
+#include "lib/connectx/receive_ring.hpp"
+#include "lib/connectx/srq_ring.hpp"
+
+namespace ibdk::connectx {
+
+/// What a CQ needs of a QP.
+template <class SendRing>
+struct QpRings {
+    SendRing* send = nullptr;
+    ReceiveRing* receive = nullptr;
+    SrqRing* srq = nullptr;
+    Qpn number{};  ///< as the application knows it
+    bool is_datagram = false;
+};
+
+inline ibv_wc_status status_of(Syndrome syndrome) noexcept {
+    using enum Syndrome;
+    switch (syndrome) {
+    case local_length: return IBV_WC_LOC_LEN_ERR;
+    case local_qp_operation: return IBV_WC_LOC_QP_OP_ERR;
+    case local_protection: return IBV_WC_LOC_PROT_ERR;
+    case flushed: return IBV_WC_WR_FLUSH_ERR;
+    case memory_window_bind: return IBV_WC_MW_BIND_ERR;
+    case bad_response: return IBV_WC_BAD_RESP_ERR;
+    case local_access: return IBV_WC_LOC_ACCESS_ERR;
+    case remote_invalid_request: return IBV_WC_REM_INV_REQ_ERR;
+    case remote_access: return IBV_WC_REM_ACCESS_ERR;
+    case remote_operation: return IBV_WC_REM_OP_ERR;
+    case retry_exceeded: return IBV_WC_RETRY_EXC_ERR;
+    case rnr_retry_exceeded: return IBV_WC_RNR_RETRY_EXC_ERR;
+    case remote_aborted: return IBV_WC_REM_ABORT_ERR;
+    }
+    return IBV_WC_GENERAL_ERR;
+}
+
+template <class Cqe>
+[[gnu::cold]] void decode_error(const Cqe& cqe, WorkCompletion& completion) noexcept {
+    completion.status = status_of(cqe.get(Cqe::syndrome));
+    completion.vendor_err = cqe.get(Cqe::vendor_syndrome);
+}
+
+}  // namespace ibdk::connectx

@@ -1,0 +1,152 @@
+// A completion queue, whatever its entries look like.
+#pragma once
+
+#include "lib/connectx/completion.hpp"
+#include "lib/connectx/doorbell_pool.hpp"
+#include "lib/driver/number_map.hpp"
+#include "lib/driver/record_pool.hpp"
+
+namespace ibdk::connectx {
+
+/// `Format` reads the chip's entries:
+/// - `Cqe` has the fields qpn, wqe_counter and owner, the last in its last byte;
+/// - `xrc_srqn` is the field that names an XRC SRQ;
+/// - `is_ready(last_byte, odd_lap)` and `is_send(cqe)`;
+/// - `decode_send()` retires a send, and returns whether the application hears of it;
+/// - `decode_receive()` fills in what a receive brought, before its WQE is retired.
+template <class Format>
+class CqCore : public CompletionQueue {
+public:
+    using Cqe = typename Format::Cqe;
+    using Rings = typename Format::Rings;
+
+    driver::Bus& bus() const noexcept { return bus_; }
+    std::uint32_t capacity() const noexcept override { return size_ - 1; }
+    /// For DoorbellPool::take().
+    std::weak_ptr<DoorbellRegister>& shared_doorbell() noexcept { return shared_doorbell_; }
+
+    void add_qp(std::uint32_t qpn, const Rings& rings) { qps_.insert(qpn, rings); }
+
+    /// Removes the completions of a QP that hardware no longer runs.
+    void clean_qp(std::uint32_t qpn) noexcept {
+        const Rings* qp = qps_.find(qpn);
+        remove_if([&](const Cqe& cqe) {
+            if (cqe.get(Cqe::qpn) != qpn)
+                return false;
+            if (qp != nullptr && qp->srq != nullptr && !Format::is_send(cqe))
+                qp->srq->complete(cqe.get(Cqe::wqe_counter));
+            return true;
+        });
+    }
+
+    void remove_qp(std::uint32_t qpn) noexcept {
+        clean_qp(qpn);
+        qps_.erase(qpn);
+    }
+
+    /// XRC receives come through a QP of no CQ, so they are told apart by their SRQ.
+    void add_xrc_srq(std::uint32_t srqn, SrqRing& ring) { xrc_srqs_.insert(srqn, ring); }
+
+    void remove_xrc_srq(std::uint32_t srqn) noexcept {
+        remove_if([&](const Cqe& cqe) {
+            return qps_.find(cqe.get(Cqe::qpn)) == nullptr && cqe.get(Format::xrc_srqn) == srqn;
+        });
+        xrc_srqs_.erase(srqn);
+    }
+
+protected:
+    /// The Cqe is the end of each entry. One entry more than asked leaves a driver room for a
+    /// completion of its own.
+    CqCore(driver::Bus& bus, driver::RecordPool& records, std::uint32_t min_entries,
+           std::uint32_t entry_size)
+        : bus_(bus),
+          size_(std::bit_ceil(min_entries + 1)),
+          entry_size_(entry_size),
+          ring_(bus, std::size_t{size_} * entry_size),
+          first_(ring_.data() + entry_size - sizeof(Cqe)),
+          record_(records) {}
+
+    std::uint32_t size() const noexcept { return size_; }
+    const driver::DmaBuffer& ring() const noexcept { return ring_; }
+    Iova record() const noexcept { return record_.iova(); }
+
+    Cqe& entry(std::uint32_t index) const noexcept {
+        return Cqe::at(first_ + std::size_t{index & (size_ - 1)} * entry_size_);
+    }
+
+    std::size_t poll(std::span<WorkCompletion> out) noexcept {
+        std::uint32_t index = consumer_index_;
+        std::size_t count = 0;
+        for (; count < out.size() && is_ready(index); ++index)
+            count += decode(entry(index), out[count]) ? 1 : 0;
+        if (index != consumer_index_)
+            consume_up_to(index);
+        return count;
+    }
+
+private:
+    /// Hardware flips the owner bit on each lap, so entries need no clearing.
+    bool is_ready(std::uint32_t index) const noexcept {
+        return Format::is_ready(driver::read_ownership(&entry(index).bytes().back()),
+                                (index & size_) != 0);
+    }
+
+    void consume_up_to(std::uint32_t index) noexcept {
+        consumer_index_ = index;
+        // Our accesses to the entries, before the record that lets hardware overwrite them.
+        driver::publish_be32(record_.data(), index & 0xff'ffff);
+    }
+
+    /// Returns whether the entry is a completion for the application.
+    bool decode(const Cqe& cqe, WorkCompletion& completion) noexcept {
+        const std::uint32_t qpn = cqe.get(Cqe::qpn);
+        const Rings* qp = qps_.find(qpn);
+        if (qp == nullptr) [[unlikely]] {
+            xrc_ = {.srq = xrc_srqs_.find(cqe.get(Format::xrc_srqn)), .number = Qpn{qpn}};
+            qp = &xrc_;
+        }
+        completion = {.status = IBV_WC_SUCCESS, .opcode = IBV_WC_RECV, .qpn = qp->number};
+        if (Format::is_send(cqe))
+            return qp->send != nullptr && Format::decode_send(cqe, *qp->send, completion);
+        if (qp->srq == nullptr && qp->receive == nullptr) [[unlikely]]
+            return false;
+        Format::decode_receive(cqe, *qp, completion);
+        completion.wr_id = qp->srq != nullptr ? qp->srq->complete(cqe.get(Cqe::wqe_counter))
+                                              : qp->receive->complete();
+        return true;
+    }
+
+    /// Moves the surviving entries up against the newest, so that the gaps end up at the old end
+    /// and can be consumed. Hardware may append meanwhile, but nothing that is doomed.
+    template <class Doomed>
+    void remove_if(Doomed doomed) noexcept {
+        std::uint32_t end = consumer_index_;
+        while (end - consumer_index_ < size_ && is_ready(end))
+            ++end;
+        std::uint32_t removed = 0;
+        for (std::uint32_t index = end; index-- != consumer_index_;) {
+            if (doomed(entry(index))) {
+                ++removed;
+            } else if (removed != 0) {
+                Cqe& place = entry(index + removed);
+                const bool owner = place.get(Cqe::owner);
+                (place = entry(index)).set(Cqe::owner, owner);
+            }
+        }
+        consume_up_to(consumer_index_ + removed);
+    }
+
+    driver::Bus& bus_;
+    std::uint32_t size_;
+    std::uint32_t entry_size_;
+    std::uint32_t consumer_index_ = 0;
+    driver::DmaBuffer ring_;
+    std::byte* first_;
+    driver::RecordPool::Record record_;
+    driver::NumberMap<const Rings> qps_;
+    driver::NumberMap<SrqRing> xrc_srqs_;
+    Rings xrc_;  // stands in for the QP of the XRC receive being decoded
+    std::weak_ptr<DoorbellRegister> shared_doorbell_;
+};
+
+}  // namespace ibdk::connectx

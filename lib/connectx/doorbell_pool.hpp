@@ -1,0 +1,61 @@
+// Sharing out doorbell registers by latency class.
+#pragma once
+
+#include <ibdk/device.hpp>
+
+#include "lib/driver/bus.hpp"
+
+#include <list>
+
+namespace ibdk::connectx {
+
+/// The register through which a send queue rings. A BlueFlame register belongs to one thread,
+/// since two copies into it must not mingle.
+struct DoorbellRegister {
+    pci::Registers doorbells;  ///< the UAR
+    pci::Registers page;       ///< that holds the BlueFlame register
+    std::uint32_t uar_index = 0;
+    std::uint32_t offset = 0;     ///< of the half to use next
+    std::uint32_t half_size = 0;  ///< 0 if the adapter has no halves
+    bool write_combining = false;
+    bool blueflame = false;  ///< whole WQEs may be written to it
+};
+
+/// Any thread may use it.
+class DoorbellPool {
+public:
+    /// `of_cq` remembers the register that the medium class shares among the QPs of one send CQ,
+    /// which have one thread. If UARs have run out, every class gets the common register.
+    std::shared_ptr<DoorbellRegister> take(LatencyClass latency,
+                                           std::weak_ptr<DoorbellRegister>& of_cq);
+
+    bool blueflame() const noexcept { return blueflame_; }
+    /// The doorbell mode and the reason for it.
+    const std::string& description() const noexcept { return description_; }
+
+protected:
+    explicit DoorbellPool(driver::Bus& bus) noexcept : bus_(bus) {}
+    ~DoorbellPool() = default;
+
+    /// Ends construction. `common` is uncached, and takes plain doorbells from any thread.
+    void choose_mode(DoorbellMode mode, bool has_blueflame, const DoorbellRegister& common);
+
+    driver::Bus& bus_;
+
+private:
+    /// Makes a UAR, and returns its registers. Fails with not_enough_memory if none is left.
+    virtual std::vector<DoorbellRegister> add_page(bool try_write_combining) = 0;
+
+    void grow(bool try_write_combining);
+    std::shared_ptr<DoorbellRegister> private_register();
+
+    DoorbellRegister common_;
+    std::list<DoorbellRegister> free_;
+    std::list<DoorbellRegister> in_use_;
+    bool forced_ = false;
+    bool write_combining_ = false;
+    bool blueflame_ = false;
+    std::string description_;
+};
+
+}  // namespace ibdk::connectx

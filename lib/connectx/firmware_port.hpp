@@ -1,0 +1,44 @@
+// A port whose management agents are in firmware, reached by the command MAD_IFC.
+#pragma once
+
+#include <ibdk/event.hpp>
+#include <ibdk/port.hpp>
+
+#include "lib/connectx/command_status.hpp"
+#include "lib/wire/mad.hpp"
+
+namespace ibdk::connectx {
+
+class FirmwarePort : public Port {
+public:
+    /// Renews the cache if anything may have changed, and then reports the changes. Most come
+    /// from firmware's events; comparing the old state with the new finds the rest.
+    void collect_events(std::vector<Event>& events);
+
+protected:
+    using Port::Port;
+
+    /// Any thread may call these.
+    void note(ibv_event_type type) noexcept;
+    void note_possible_change() noexcept { stale_ = true; }
+
+    /// Checks the two sizes. Returns a copy, since the reply may overwrite the MAD.
+    static wire::MadHeader header_of(std::span<const std::byte> mad, std::span<std::byte> reply);
+    static bool is_smp(const wire::MadHeader& header) noexcept;
+    /// Firmware hands its own traps to the host as if they came from LID 0.
+    static bool is_own_trap(const wire::MadHeader& header, const WorkCompletion* arrival) noexcept;
+
+    /// Passes to firmware the MADs that Linux's drivers do, and declines the rest.
+    MadVerdict relay(std::span<const std::byte> mad, std::span<std::byte> reply,
+                     const WorkCompletion* arrival, std::span<const std::byte> grh);
+
+private:
+    /// MADs of any class travel as wire::Smp, for its size. Throws CommandError if refused.
+    virtual wire::Smp run_mad_ifc(const wire::Smp& mad, const WorkCompletion* arrival,
+                                  std::span<const std::byte> grh) = 0;
+
+    std::atomic<bool> stale_ = false;
+    std::atomic<std::uint32_t> noted_ = 0;  // a bit for each ibv_event_type
+};
+
+}  // namespace ibdk::connectx

@@ -1,0 +1,139 @@
+// A queue pair's ties to its CQs and SRQ, its data path, and its multicast groups.
+#pragma once
+
+#include "lib/base/log.hpp"
+#include "lib/connectx/doorbell_pool.hpp"
+#include "lib/connectx/operands.hpp"
+#include "lib/connectx/srq_core.hpp"
+
+namespace ibdk::connectx {
+
+/// A driver adds the commands, and builds the rings in `send_` and `receive_`.
+template <class Cq, class SendRing>
+class QpCore : public QueuePair {
+public:
+    std::size_t post_send(std::span<const Datagram> burst) noexcept override {
+        return may_post(send_ && driver::is_datagram(type_), IBV_QPS_RTS)
+                   ? send_->post(burst, refusal_)
+                   : 0;
+    }
+
+    std::size_t post_send(std::span<const SendRequest> burst) noexcept override {
+        return may_post(send_.has_value(), IBV_QPS_RTS) ? send_->post(burst, refusal_) : 0;
+    }
+
+    std::size_t post_receive(std::span<const Receive> burst) noexcept override {
+        return may_post(receive_.has_value(), IBV_QPS_INIT) ? receive_->post(burst, refusal_) : 0;
+    }
+
+    std::size_t post_receive(std::span<const ScatterReceive> burst) noexcept override {
+        return may_post(receive_.has_value(), IBV_QPS_INIT) ? receive_->post(burst, refusal_) : 0;
+    }
+
+protected:
+    QpCore(std::shared_ptr<Device> device, driver::Bus& bus, driver::RecordPool& records,
+           const QpConfig& config)
+        : QueuePair(std::move(device), config),
+          send_cq_(driver::own<Cq>(bus, config.send_cq, "create QP: the send CQ")),
+          recv_cq_(type_ == QpType::xrc_send
+                       ? nullptr
+                       : driver::own<Cq>(bus, config.recv_cq, "create QP: the receive CQ")),
+          srq_(driver::own<SrqCore>(bus, config.srq, "create QP: the SRQ")),
+          record_(records) {
+        if (srq_ && srq_->is_xrc())
+            reject("create QP: an XRC SRQ is reached through its domain, not given to a QP");
+    }
+
+    std::shared_ptr<DoorbellRegister> take_doorbell(DoorbellPool& pool, const QpConfig& config) {
+        std::weak_ptr<DoorbellRegister> none;
+        return config.cap.max_send_wr != 0 ? pool.take(config.latency, send_cq_->shared_doorbell())
+                                           : pool.take(LatencyClass::low, none);
+    }
+
+    /// Once the rings exist and `qpn_` is set: makes the QP known to the application and its CQs.
+    void enrol(const SendGeometry& send, const ReceiveGeometry& receive,
+               typename Cq::Rings rings = {}) {
+        number_ = special_port_ == 0 ? Qpn{qpn_} : type_ == QpType::smi ? smi_qpn : gsi_qpn;
+        capacity_ = {send.max_wr, receive.entries, send.max_sge, receive.max_sge,
+                     send.max_inline_data};
+        rings.send = send_ ? &*send_ : nullptr;
+        rings.receive = receive_ ? &*receive_ : nullptr;
+        rings.srq = srq_ ? &srq_->ring() : nullptr;
+        rings.number = number_;
+        rings.is_datagram = driver::is_datagram(type_);
+        rings_ = rings;
+        for_each_cq([this](Cq& cq) { cq.add_qp(qpn_, rings_); });
+    }
+
+    /// Both are for once hardware has stopped running the QP.
+    void leave_cqs() noexcept {
+        for_each_cq([this](Cq& cq) { cq.remove_qp(qpn_); });
+    }
+
+    void forget_work() noexcept {
+        for_each_cq([this](Cq& cq) { cq.clean_qp(qpn_); });
+        if (send_)
+            send_->reset();
+        if (receive_)
+            receive_->reset();
+    }
+
+    void leave_groups() noexcept {
+        try {
+            for (const Gid& mgid : groups_)
+                leave(mgid);
+        } catch (const std::exception& error) {
+            log(LogLevel::info, "while destroying QP {:#x}: {}", qpn_, error.what());
+        }
+    }
+
+    std::shared_ptr<Cq> send_cq_;
+    std::shared_ptr<Cq> recv_cq_;
+    std::shared_ptr<SrqCore> srq_;
+    std::optional<driver::DmaBuffer> wqes_;
+    driver::RecordPool::Record record_;
+    std::optional<SendRing> send_;
+    std::optional<ReceiveRing> receive_;
+    std::uint32_t qpn_ = 0;  ///< the adapter's number, which for QPs 0 and 1 is another
+
+private:
+    /// The adapter finds a group by its GID alone.
+    virtual void join(const Gid& mgid) = 0;
+    virtual void leave(const Gid& mgid) = 0;
+
+    void do_attach(const Gid& mgid, Lid /*mlid*/) override {
+        if (std::ranges::find(groups_, mgid) != groups_.end())
+            return;
+        groups_.reserve(groups_.size() + 1);
+        join(mgid);
+        groups_.push_back(mgid);
+    }
+
+    void do_detach(const Gid& mgid, Lid /*mlid*/) override {
+        const auto group = std::ranges::find(groups_, mgid);
+        if (group == groups_.end())
+            reject("multicast: QP {:#x} is not attached to that group", qpn_);
+        leave(mgid);
+        groups_.erase(group);
+    }
+
+    bool may_post(bool has_queue, ibv_qp_state earliest) noexcept {
+        if (has_queue && state_ >= earliest) [[likely]]
+            return true;
+        refusal_ = has_queue ? Refusal::wrong_state : Refusal::no_such_queue;
+        return false;
+    }
+
+    template <class Action>
+    void for_each_cq(Action action) {
+        if (send_cq_)
+            action(*send_cq_);
+        if (recv_cq_ && recv_cq_ != send_cq_)
+            action(*recv_cq_);
+    }
+
+    typename Cq::Rings rings_;
+    std::vector<Gid> groups_;
+};
+
+}  // namespace ibdk::connectx

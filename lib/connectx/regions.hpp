@@ -1,0 +1,71 @@
+// Memory regions, as far as they are the same whatever the key is made of.
+#pragma once
+
+#include <ibdk/device.hpp>
+
+#include "lib/driver/dma.hpp"
+
+#include <vector>
+
+namespace ibdk::connectx {
+
+/// The application's memory, mapped for the device. A driver adds the key.
+class MappedRegion : public MemoryRegion {
+public:
+    const driver::Bus& bus() const noexcept { return bus_; }
+    Iova iova() const noexcept { return mapping_.iova(); }
+    bool writable() const noexcept { return writable_; }
+
+    std::uint64_t start_address() const noexcept { return sge(memory_).addr; }
+    /// The memory is contiguous for the device, so its pages can be as large as lets an offset
+    /// in one be the same for the process and for the device.
+    unsigned log_page_size() const noexcept;
+    std::vector<Iova> pages() const;
+
+protected:
+    MappedRegion(driver::Bus& bus, const Capabilities& can, std::span<std::byte> memory,
+                 unsigned access);
+
+private:
+    const driver::Bus& bus_;
+    bool writable_;
+    driver::DmaMapping mapping_;
+};
+
+/// A fast region with the list of 4 KiB pages that its registration points to.
+class ListedRegion : public FastRegion {
+public:
+    static constexpr unsigned log_page_size = 12;
+
+    bool assign(const MemoryRegion& backing, std::span<std::byte> part) noexcept override;
+
+    /// The region of `request`, if a QP of protection domain `pdn` may register it as asked.
+    static const ListedRegion* of(const SendRequest& request, const driver::Bus& bus,
+                                  std::uint32_t pdn) noexcept;
+
+    std::uint64_t start_address() const noexcept { return sge(memory_).addr; }
+    /// The device address of the list, and its length in whole units.
+    Iova list() const noexcept { return list_.iova(); }
+    std::uint32_t list_size() const noexcept { return size_of_list(pages_); }
+    static std::uint32_t size_of_list(std::size_t pages) noexcept;
+
+protected:
+    struct Form {
+        std::size_t most_pages;     ///< that the adapter allows
+        std::uint64_t entry_flags;  ///< the low bits of each entry of the list
+        bool atomics;               ///< whether a registration can allow them
+    };
+
+    ListedRegion(driver::Bus& bus, std::uint32_t pdn, std::size_t max_pages, const Form& form);
+
+private:
+    const driver::Bus& bus_;
+    std::uint32_t pdn_;
+    std::size_t max_pages_;
+    Form form_;
+    driver::DmaBuffer list_;
+    std::size_t pages_ = 0;
+    bool writable_ = false;
+};
+
+}  // namespace ibdk::connectx

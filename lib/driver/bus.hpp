@@ -1,0 +1,69 @@
+// A driver's hold on its PCI function.
+#pragma once
+
+#include <ibdk/error.hpp>
+#include <ibdk/pci.hpp>
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+namespace ibdk::driver {
+
+/// A PCI function with the lock that lets several threads use it.
+class Bus {
+public:
+    explicit Bus(std::unique_ptr<pci::Function> function)
+        : function_(std::move(function)),
+          name_(function_->name()),
+          numa_node_(function_->numa_node()) {}
+
+    /// Recursive, so a driver can also use it for its whole control path.
+    [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(mutex_); }
+    /// Hold lock() while using it.
+    pci::Function& function() noexcept { return *function_; }
+
+    const std::string& name() const noexcept { return name_; }
+    int numa_node() const noexcept { return numa_node_; }
+    Clock& clock() const noexcept { return function_->clock(); }
+
+    /// Turns bus mastering off, after which any memory that the device knows may be freed.
+    void stop_dma() noexcept;
+    /// Gives up on the device for good, and stops its DMA.
+    void abandon(std::string_view reason) noexcept;
+    bool abandoned() const noexcept { return abandoned_; }
+    /// Throws Error, with the reason, if the device has been abandoned.
+    void check_alive(std::string_view operation) const;
+
+    /// Runs `undo`, which makes the device forget some memory. If that fails the memory is about
+    /// to be freed all the same, so the device is abandoned.
+    template <class Undo>
+    void undo_or_abandon(Undo&& undo) noexcept {
+        try {
+            undo();
+        } catch (const std::exception& error) {
+            abandon(error.what());
+        }
+    }
+
+private:
+    std::unique_ptr<pci::Function> function_;
+    std::string name_;
+    int numa_node_;
+    std::recursive_mutex mutex_;
+    std::atomic<bool> abandoned_ = false;
+    std::array<char, 256> reason_{};  // not a string, so that abandoning needs no memory
+};
+
+/// The driver's own class behind an object of the API. Throws Error if it is another adapter's.
+template <class Own, class Public>
+std::shared_ptr<Own> own(const Bus& bus, const std::shared_ptr<Public>& object,
+                         std::string_view what) {
+    auto result = std::dynamic_pointer_cast<Own>(object);
+    if (object && (!result || &result->bus() != &bus))
+        throw Error(std::errc::invalid_argument, std::string(what) + " belongs to another adapter");
+    return result;
+}
+
+}  // namespace ibdk::driver
