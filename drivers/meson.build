@@ -1,2 +1,3 @@
 ibdk_sources += files('table.cpp')
+subdir('mlx4')
 subdir('mlx5')

@@ -1,0 +1,1 @@
+ibdk_sources += files('hw/opcodes.cpp')
