@@ -15,8 +15,8 @@ struct Config {
     bool has_srq = false;
     /// GSI: each request names its P_Key, instead of the QP.
     bool pkey_per_request = false;
-    /// SMI and GSI: take MADs of 24 to 2,048 bytes, as Omni-Path has them, not only of 256.
-    bool variable_mads = false;
+    /// PSNs run on to 31 bits, as in Linux's hfi1, and MADs have 24 to 2,048 bytes, not only 256.
+    bool omni_path = false;
     /// RC and XRC: how many requests may be in flight; a power of two.
     std::uint16_t window_requests = 32;
     /// RC and XRC: how many packets may await their acknowledgement.

@@ -3,6 +3,7 @@
 
 #include "lib/transport/config.hpp"
 #include "lib/transport/host.hpp"
+#include "lib/transport/psn.hpp"
 #include "lib/wire/packet.hpp"
 
 namespace ibdk::transport {
@@ -41,6 +42,7 @@ struct Context {
 
     Host& host;
     const Config config;
+    const PsnSpace psns{config.omni_path ? 31U : 24U};
     ibv_qp_state& state;
     Counters& counters;
     /// Not used: the two states and `cap`. The protocols keep the PSNs current.

@@ -1,6 +1,5 @@
 // The unreliable datagram service, with the special rules of QP 0 and QP 1.
 #include "lib/transport/context.hpp"
-#include "lib/transport/psn.hpp"
 #include "lib/wire/mad.hpp"
 
 #include <algorithm>
@@ -79,7 +78,7 @@ private:
             if (status != IBV_WC_SUCCESS)
                 return status;
         }
-        qp_.attr.sq_psn = to_psn(qp_.attr.sq_psn + 1);
+        qp_.attr.sq_psn = qp_.psns.wrap(qp_.attr.sq_psn + 1);
         qp_.host.transmit(qp_.attr.port_num, packet.bytes());
         return IBV_WC_SUCCESS;
     }
@@ -121,7 +120,7 @@ private:
 
     bool is_mad_size(std::size_t size) const noexcept {
         return size == wire::mad_size ||
-               (qp_.config.variable_mads && size >= wire::MadHeader::size && size <= largest_mad);
+               (qp_.config.omni_path && size >= wire::MadHeader::size && size <= largest_mad);
     }
 
     std::uint32_t own_qkey() const noexcept { return is_gsi() ? gsi_qkey : qp_.attr.qkey; }

@@ -7,27 +7,32 @@
 
 namespace ibdk::transport {
 
-inline constexpr std::uint32_t psn_mask = 0xff'ffff;
-/// Half of the PSNs lie behind the expected one, and name duplicates.
-inline constexpr std::uint32_t psn_half_range = 1U << 23;
-
 /// A PSN counted on without wrapping, so that two can be compared as plain numbers.
 using Sequence = std::uint64_t;
 
-constexpr std::uint32_t to_psn(Sequence sequence) noexcept {
-    return sequence & psn_mask;
-}
+/// The PSNs of 24 bits, or of 31.
+class PsnSpace {
+public:
+    constexpr explicit PsnSpace(unsigned bits) noexcept : mask_((1U << bits) - 1) {}
 
-/// A Sequence for the first PSN of a connection, with room behind it for duplicates.
-constexpr Sequence first_sequence(std::uint32_t psn) noexcept {
-    return Sequence{psn_mask} + 1 + to_psn(psn);
-}
+    /// Half of the PSNs lie behind the expected one, and name duplicates.
+    constexpr std::uint32_t half() const noexcept { return mask_ / 2 + 1; }
+    constexpr std::uint32_t wrap(Sequence sequence) const noexcept { return sequence & mask_; }
 
-/// The Sequence with this PSN that is nearest to `reference`.
-constexpr Sequence nearest_sequence(std::uint32_t psn, Sequence reference) noexcept {
-    const Sequence lowest = reference - psn_half_range;
-    return lowest + to_psn(psn - lowest);
-}
+    /// A Sequence for the first PSN of a connection, with room behind it for duplicates.
+    constexpr Sequence first(std::uint32_t psn) const noexcept {
+        return Sequence{mask_} + 1 + wrap(psn);
+    }
+
+    /// The Sequence with this PSN that is nearest to `reference`.
+    constexpr Sequence nearest(std::uint32_t psn, Sequence reference) const noexcept {
+        const Sequence lowest = reference - half();
+        return lowest + wrap(psn - lowest);
+    }
+
+private:
+    std::uint32_t mask_;
+};
 
 /// The wait for an acknowledgement, 4.096 µs times a power of two. A code of 0 means for ever.
 constexpr Clock::Duration ack_timeout(std::uint8_t code) noexcept {

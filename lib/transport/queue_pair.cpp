@@ -1,7 +1,6 @@
 #include "lib/transport/queue_pair.hpp"
 
 #include "lib/transport/context.hpp"
-#include "lib/transport/psn.hpp"
 
 #include <algorithm>
 
@@ -40,8 +39,6 @@ void copy_attributes(ibv_qp_attr& to, const ibv_qp_attr& from, int mask) noexcep
     copy(IBV_QP_ALT_PATH, &Attr::alt_ah_attr, &Attr::alt_pkey_index, &Attr::alt_port_num,
          &Attr::alt_timeout);
 
-    to.rq_psn = to_psn(to.rq_psn);
-    to.sq_psn = to_psn(to.sq_psn);
     to.max_rd_atomic = std::min(to.max_rd_atomic, max_rd_atomic);
     to.path_mtu = std::clamp(to.path_mtu, IBV_MTU_256, max_path_mtu);
 }
@@ -110,6 +107,8 @@ void QueuePair::modify(const ibv_qp_attr& attr, int mask) noexcept {
 ibv_qp_attr QueuePair::query() const noexcept {
     ibv_qp_attr attr = context_->attr;
     attr.qp_state = attr.cur_qp_state = state_;
+    attr.sq_psn &= wire::Bth::psn.max;
+    attr.rq_psn &= wire::Bth::psn.max;
     if (state_ != IBV_QPS_SQD)
         attr.sq_draining = 0;
     return attr;

@@ -28,7 +28,7 @@ void Requester::reset() noexcept {
     oldest_ = sending_ = started_ = 0;
     fetches_in_flight_ = retries_ = rnr_retries_ = 0;
     has_waiting_ = awaiting_rnr_timer_ = recovering_ = false;
-    acknowledged_ = next_ = sent_ = ack_requested_ = first_sequence(qp_.attr.sq_psn);
+    acknowledged_ = next_ = sent_ = ack_requested_ = qp_.psns.first(qp_.attr.sq_psn);
     deadline_ = no_deadline;
 }
 
@@ -79,7 +79,7 @@ bool Requester::start_next() noexcept {
         return false;
     if (request.fetches()) {
         if (fetches_in_flight_ >= qp_.attr.max_rd_atomic ||
-            request.end - acknowledged_ > psn_half_range)
+            request.end - acknowledged_ > qp_.psns.half())
             return false;
         ++fetches_in_flight_;
     }
@@ -106,8 +106,8 @@ bool Requester::transmit_next(Budget& budget) noexcept {
     // Asking a few times in each window keeps a long message from stalling on it.
     const bool ack_request = after == request.end || after - ack_requested_ >= window / 4 ||
                              after - acknowledged_ == window;
-    request.work.fault = transmit_request(qp_, request.work, next_ - request.first, to_psn(next_),
-                                          ack_request, buffer);
+    request.work.fault = transmit_request(qp_, request.work, next_ - request.first,
+                                          qp_.psns.wrap(next_), ack_request, buffer);
     if (request.work.fault != IBV_WC_SUCCESS)
         return true;
     budget.spend();
@@ -116,7 +116,7 @@ bool Requester::transmit_next(Budget& budget) noexcept {
         ++qp_.counters.retransmits;
     next_ = after;
     sent_ = std::max(sent_, next_);
-    qp_.attr.sq_psn = to_psn(sent_);
+    qp_.attr.sq_psn = qp_.psns.wrap(sent_);
     if (next_ == request.end)
         ++sending_;
     if (ack_request) {
@@ -130,7 +130,8 @@ bool Requester::transmit_next(Budget& budget) noexcept {
 Verdict Requester::receive(const wire::PacketView& response) noexcept {
     if (!qp_.sends())
         return Verdict::wrong_state;
-    const Sequence sequence = nearest_sequence(response.bth().get(wire::Bth::psn), acknowledged_);
+    const Sequence sequence =
+        qp_.psns.nearest(response.bth().get(wire::Bth::extended_psn), acknowledged_);
     if (sequence < acknowledged_)
         return Verdict::duplicate;
     if (sequence >= sent_)

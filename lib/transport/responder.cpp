@@ -62,7 +62,7 @@ std::uint64_t AtomicUpdate::apply(std::uint64_t original) const noexcept {
 
 void Responder::reset() noexcept {
     reassembly_.abandon();
-    expected_ = first_sequence(qp_.attr.rq_psn);
+    expected_ = qp_.psns.first(qp_.attr.rq_psn);
     msn_ = 0;
     fetch_count_ = first_owed_ = 0;
     owed_.reset();
@@ -73,7 +73,7 @@ void Responder::reset() noexcept {
 Verdict Responder::receive(const wire::PacketView& request) noexcept {
     if (failing_)
         return Verdict::wrong_state;
-    const Sequence sequence = nearest_sequence(request.bth().get(Bth::psn), expected_);
+    const Sequence sequence = qp_.psns.nearest(request.bth().get(Bth::extended_psn), expected_);
     if (sequence == expected_)
         return take_expected(request);
     if (sequence < expected_) {
@@ -112,7 +112,7 @@ Verdict Responder::take_expected(const wire::PacketView& request) noexcept {
             owed_ = Acknowledgement{expected_};
         ++expected_;
     }
-    qp_.attr.rq_psn = to_psn(expected_);
+    qp_.attr.rq_psn = qp_.psns.wrap(expected_);
     return Verdict::accepted;
 }
 
@@ -219,7 +219,7 @@ void Responder::send_response(Fetch& fetch, std::byte* buffer) noexcept {
     const Operation operation = fetch.original ? Operation::atomic_acknowledge
                                                : read_response(fetch.next == fetch.start, last);
     const wire::PacketBuilder packet = qp_.start_packet(
-        buffer, {.opcode = make_opcode(qp_.service(), operation), .psn = to_psn(fetch.next)},
+        buffer, {.opcode = make_opcode(qp_.service(), operation), .psn = qp_.psns.wrap(fetch.next)},
         last ? fetch.length - offset : qp_.mtu_bytes());
     if (Aeth* aeth = packet.aeth())
         *aeth = make_aeth(AckKind::ack, Aeth::no_credits, fetch.msn);
@@ -245,7 +245,7 @@ void Responder::send_acknowledgement(std::byte* buffer) noexcept {
     const wire::PacketBuilder packet =
         qp_.start_packet(buffer,
                          {.opcode = make_opcode(qp_.service(), Operation::acknowledge),
-                          .psn = to_psn(owed_->sequence)},
+                          .psn = qp_.psns.wrap(owed_->sequence)},
                          0);
     *packet.aeth() = make_aeth(owed_->kind, owed_->value, msn_);
     owed_.reset();

@@ -1,5 +1,4 @@
 // The unreliable connected service: messages arrive whole and in order, or not at all.
-#include "lib/transport/psn.hpp"
 #include "lib/transport/reassembly.hpp"
 #include "lib/transport/segmentation.hpp"
 
@@ -33,12 +32,12 @@ public:
         if (const Verdict verdict = qp_.admit(packet, port); verdict != Verdict::accepted)
             return verdict;
         // The start of a message is taken whatever its PSN, and ends any message before it.
-        const std::uint32_t psn = packet.bth().get(wire::Bth::psn);
+        const std::uint32_t psn = qp_.psns.wrap(packet.bth().get(wire::Bth::extended_psn));
         if (psn != qp_.attr.rq_psn || packet.format().starts_message)
             reassembly_.abandon();
         if (!packet.format().starts_message && !reassembly_.in_message())
             return Verdict::out_of_sequence;
-        qp_.attr.rq_psn = to_psn(psn + 1);
+        qp_.attr.rq_psn = qp_.psns.wrap(psn + 1);
 
         const Outcome outcome = reassembly_.take(qp_, packet);
         if (outcome != Outcome::done)
@@ -76,7 +75,7 @@ private:
             return qp_.host.execute_local(work_);
         status = transmit_request(qp_, work_, packets_sent_, qp_.attr.sq_psn, false, buffer);
         if (status == IBV_WC_SUCCESS)
-            qp_.attr.sq_psn = to_psn(qp_.attr.sq_psn + 1);
+            qp_.attr.sq_psn = qp_.psns.wrap(qp_.attr.sq_psn + 1);
         sending_ = ++packets_sent_ < qp_.packets_for(work_.length);
         return status;
     }

@@ -164,7 +164,7 @@ public:
                     .set(Bth::pkey, base.pkey)
                     .set(Bth::dest_qpn, base.dest_qpn)
                     .set(Bth::ack_request, base.ack_request)
-                    .set(Bth::psn, base.psn);
+                    .set(Bth::extended_psn, base.psn);
     }
 
 private:

@@ -106,6 +106,7 @@ struct Bth : BigEndianLayout<Bth, 12> {
     static constexpr Field<0x4, 23, 0, Qpn> dest_qpn{};
     static constexpr Flag<0x8, 31> ack_request{};
     static constexpr Field<0x8, 23, 0> psn{};
+    static constexpr Field<0x8, 30, 0> extended_psn{};  // Omni-Path's
 };
 
 struct Deth : BigEndianLayout<Deth, 8> {

@@ -261,6 +261,18 @@ TEST_F(Rc, AGlobalPathPutsAGrhOnRequestsAndResponses) {
     EXPECT_EQ((*packet(1).grh())[wire::Grh::sgid], b.view.gids[0]);
 }
 
+TEST(Psns, WrapAt24BitsButRunOnInOmniPath) {
+    for (const bool omni_path : {false, true}) {
+        Link link({.omni_path = omni_path});
+        link.attr.sq_psn = link.attr.rq_psn = 0xff'ffff;
+        link.connect();
+        link.a.post_send(rdma(Verb::write, 0, 2 * mtu));
+        link.run();
+        EXPECT_THAT(link.a.sent, ElementsAre(ok));
+        EXPECT_EQ(link.packet(1).bth().get(Bth::extended_psn), omni_path ? 0x100'0000U : 0U);
+    }
+}
+
 TEST(Xrc, EachSendGoesToTheSrqThatItNames) {
     Link link({.type = QpType::xrc_send});
     link.b.post_receive(100, 300, whole_key, 11);
@@ -365,7 +377,7 @@ TEST(Reliable, RandomRequestsOverABadCableTakeEffectOnceAndInOrder) {
                    .window_requests = static_cast<std::uint16_t>(1 << seed % 7),
                    .window_packets = static_cast<std::uint16_t>(1 + seed * 7 % 64)});
         link.random.seed(seed);
-        link.attr.sq_psn = link.attr.rq_psn = psn_mask - seed;
+        link.attr.sq_psn = link.attr.rq_psn = 0xff'ffff - seed;
         link.attr.max_rd_atomic = link.attr.max_dest_rd_atomic = 1 + seed % max_rd_atomic;
         link.connect();
         link.budget = 1 + seed % 11;
