@@ -84,15 +84,17 @@ void send_packet(int socket, std::string_view bytes, std::span<const FileDescrip
     msghdr message{.msg_iov = &part, .msg_iovlen = 1};
     ControlBuffer control;
     if (!attachments.empty()) {
-        static_assert(sizeof(FileDescriptor) == sizeof(int));
-        const std::size_t size = std::min(attachments.size(), max_attachments) * sizeof(int);
+        std::array<int, max_attachments> descriptors{};
+        for (std::size_t index = 0; index < attachments.size(); ++index)
+            descriptors.at(index) = attachments[index].get();
+        const std::size_t size = attachments.size() * sizeof(int);
         message.msg_control = control.bytes.data();
         message.msg_controllen = CMSG_SPACE(size);
         cmsghdr* header = CMSG_FIRSTHDR(&message);
         header->cmsg_len = CMSG_LEN(size);
         header->cmsg_level = SOL_SOCKET;
         header->cmsg_type = SCM_RIGHTS;
-        std::memcpy(CMSG_DATA(header), attachments.data(), size);
+        std::memcpy(CMSG_DATA(header), descriptors.data(), size);
     }
     if (::sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0)
         throw_errno("cannot send on the server's socket");

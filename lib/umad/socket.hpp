@@ -51,7 +51,7 @@ std::optional<Record> take_record(std::string_view& bytes) noexcept {
     Record record{};
     if (bytes.size() < sizeof record)
         return std::nullopt;
-    std::memcpy(&record, bytes.data(), sizeof record);
+    bytes.copy(reinterpret_cast<char*>(&record), sizeof record);
     bytes.remove_prefix(sizeof record);
     return record;
 }

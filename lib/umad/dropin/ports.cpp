@@ -47,21 +47,25 @@ std::shared_ptr<OpenPort> find_port(int portid) {
     return PortTable::instance().find(portid);
 }
 
+std::shared_ptr<OpenPort> make_port(Connection connection, PortAddress address) {
+    // The last owner may be a call that can be cancelled.
+    const auto destroy = [](OpenPort* port) {
+        const NoCancellation no_cancellation;
+        delete port;
+    };
+    try {
+        return {new OpenPort(std::move(connection), address), destroy};
+    } catch (const ibdk::Error& error) {
+        warn(error.what());
+        throw;
+    }
+}
+
 int open_port(const char* ca_name, int portnum, bool needs_smi) noexcept {
     return guarded([&] {
         Inventory inventory = Inventory::fetch();
         const PortAddress address = inventory.choose(ca_name, portnum, needs_smi);
-        const auto destroy = [](OpenPort* port) {
-            const NoCancellation no_cancellation;
-            delete port;
-        };
-        std::shared_ptr<OpenPort> port;
-        try {
-            port.reset(new OpenPort(std::move(inventory.connection()), address), destroy);
-        } catch (const ibdk::Error& error) {
-            warn(error.what());
-            throw;
-        }
+        std::shared_ptr<OpenPort> port = make_port(std::move(inventory.connection()), address);
         const int descriptor = port->descriptor();
         if (const auto closed = PortTable::instance().replace(descriptor, std::move(port)))
             closed->forget_descriptor();

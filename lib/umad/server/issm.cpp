@@ -42,10 +42,13 @@ void IssmFiles::poll() {
             if (found == files_.end())
                 continue;
             File& file = found->second;
-            if ((event->mask & IN_OPEN) != 0 && file.holders++ == 0)
-                file.handler(true);
-            if ((event->mask & IN_CLOSE) != 0 && file.holders != 0 && --file.holders == 0)
-                file.handler(false);
+            const bool was_held = file.holders != 0;
+            if ((event->mask & IN_OPEN) != 0)
+                ++file.holders;
+            else if ((event->mask & IN_CLOSE) != 0 && was_held)
+                --file.holders;
+            if (was_held != (file.holders != 0))
+                file.handler(!was_held);
         }
     }
 }
