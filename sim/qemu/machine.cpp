@@ -93,14 +93,16 @@ void Machine::add_adapters(std::span<const NodeId> hosts) {
         if (adapters_.size() == max_adapters || reserved > room)
             reject("a guest has room for only {} of these adapters", adapters_.size());
 
-        // Firmware numbers the buses in the order of the root ports' slots.
-        const auto bus = static_cast<std::uint8_t>(adapters_.size() + 1);
+        // Firmware numbers the buses in the order of the root ports. As in many a chipset, those
+        // are functions of one device, which ACS keeps in separate IOMMU groups.
+        const std::size_t index = adapters_.size();
+        const auto bus = static_cast<std::uint8_t>(index + 1);
         const std::string root_port = fmt::format("root-port{}", bus);
-        arguments_.insert(
-            arguments_.end(),
-            {"-device",
-             fmt::format("pcie-root-port,id={},chassis={},addr={:x},io-reserve=0,mem-reserve={}",
-                         root_port, bus, first_slot + adapters_.size(), window)});
+        arguments_.emplace_back("-device");
+        arguments_.push_back(fmt::format("pcie-root-port,id={},chassis={},addr={:x}.{},"
+                                         "multifunction=on,io-reserve=0,mem-reserve={}",
+                                         root_port, bus, first_slot + index / 8, index % 8,
+                                         window));
         adapters_.push_back(std::make_unique<ProxyDevice>(connect(), chip, bus, chipset_));
         hotplug_.add(ProxyDevice::qemu_device(root_port, inherited_.back().get()));
     }

@@ -167,6 +167,23 @@ def test_an_adapter_goes_to_the_kernels_driver_and_back(boot):
     boot.output("and back")
 
 
+def test_adapters_in_one_iommu_group_work_once_both_are_bound(guest):
+    # Without ACS on QEMU's root ports, all that is behind them is one group.
+    boot = guest("--sim mlx5,mlx5 --driver vfio,kernel "
+                 "--kernel-arg pci=disable_acs_redir=pci:1b36:000c", {
+                     "blocked": "vfio-probe identify $first",
+                     "check": "ibdk-devbind --check $first",
+                     "traffic": """
+                         ibdk-devbind -b vfio-pci $second >&2
+                         $traffic --count 400 --json
+                     """}, setup=SETUP)
+    boot.assert_clean()
+    boot.output("blocked", status=1)
+    assert f"not viable: unbind {SECOND} (mlx5_core)" in boot["blocked"].stderr
+    assert f"as root: ibdk-devbind -b vfio-pci {SECOND}" in boot.output("check", status=1)
+    assert_all_completed(json.loads(boot.output("traffic")), 400)
+
+
 def test_a_dma_fault_fails_the_run_by_name(run):
     result = run("ibdk-guest", "--sim", "mlx5", "--driver", "vfio", "--timeout", 200, "--",
                  "vfio-probe", "cause-dma-fault", FIRST, status=1, timeout=260)
