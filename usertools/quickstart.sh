@@ -78,8 +78,9 @@ install_packages() {
         as_root systemctl mask opensm.service
     fi
     as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qq --no-install-recommends "${missing[@]}"
+    # rdma-core ships its tests among its documents, which slim images leave out.
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+        -o 'Dpkg::Options::=--path-include=/usr/share/doc/rdma-core/*' "${missing[@]}"
 }
 
 fetch_kernel() {
