@@ -6,27 +6,6 @@
 
 namespace ibdk::sim::mlx5 {
 
-using hw::MkeyContext;
-
-Mkey::Mkey(std::uint32_t number, const ObjectTable<Pd>& pds, const Request& request)
-    : Object(number),
-      context(request.in<hw::CreateMkeyIn>()[hw::CreateMkeyIn::context]),
-      pd(pds.use(context.get(MkeyContext::pd))) {
-    const hw::AccessMode mode = context.get(MkeyContext::access_mode);
-    require(mode != hw::AccessMode::ksm, "keys of fixed-size entries are not offered");
-    require(!context.get(MkeyContext::length64) || mode == hw::AccessMode::pa,
-            "only a key of physical addresses can cover all memory");
-    require(mode != hw::AccessMode::mtt || context.get(MkeyContext::free) ||
-                context.get(MkeyContext::log_page_size) >= hw::log_page_size,
-            "the key's pages are smaller than 4 KiB");
-    const std::size_t given =
-        request.in<hw::CreateMkeyIn>().get(hw::CreateMkeyIn::translations_octword_actual_size);
-    require(given <= context.get(MkeyContext::translations_octword_size),
-            "the key has no room for its translations");
-    const std::span<const std::byte> entries = request.in(hw::CreateMkeyIn::size, given * octword);
-    translations.assign(entries.begin(), entries.end());
-}
-
 // Index 1 would give the key that ends a scatter list.
 MemoryKeys::MemoryKeys(Chip& chip) : chip_(chip), table_("mkey", 0x10, 1U << limits::log_mkeys) {}
 
@@ -36,7 +15,7 @@ bool MemoryKeys::walk(const KeyAccess& access, std::uint64_t length, unsigned de
     const Mkey* key = granting(access, length);
     if (key == nullptr)
         return false;
-    switch (key->context.get(MkeyContext::access_mode)) {
+    switch (key->mode()) {
     case hw::AccessMode::pa: return visit(Iova{access.address}, length);
     case hw::AccessMode::mtt: return walk_pages(*key, access.address, length, visit);
     default: return walk_keys(*key, access, length, depth, visit);
@@ -69,9 +48,9 @@ bool MemoryKeys::walk_keys(const Mkey& key, KeyAccess access, std::uint64_t leng
     // The peer's rights are those of the window. The keys behind it need only the local ones.
     const bool reads = access.right == Right::local_read || access.right == Right::remote_read;
     access.right = reads ? Right::local_read : Right::local_write;
-    std::uint64_t offset = access.address - key.context.get(MkeyContext::start_addr);
-    for (std::size_t at = 0; length != 0 && at < key.translations.size(); at += Klm::size) {
-        const Klm& entry = Klm::at(&key.translations[at]);
+    std::uint64_t offset = access.address - key.start();
+    for (std::size_t at = 0; length != 0 && at < key.translations().size(); at += Klm::size) {
+        const Klm& entry = Klm::at(&key.translations()[at]);
         const std::uint64_t size = entry.get(Klm::byte_count);
         if (offset >= size) {
             offset -= size;
@@ -109,9 +88,9 @@ bool MemoryKeys::write_pieces(KeyAccess access, std::span<const std::byte> data)
 
 bool MemoryKeys::invalidate(KeyUser user, std::uint32_t key) noexcept {
     Mkey* found = find(user, key);
-    if (found == nullptr || !found->context.get(MkeyContext::en_rinval))
+    if (found == nullptr || !found->context().get(hw::MkeyContext::en_rinval))
         return false;
-    found->context.set(MkeyContext::free, true).set(MkeyContext::qpn, MkeyContext::any_qpn);
+    found->invalidate();
     return true;
 }
 

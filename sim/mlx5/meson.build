@@ -10,6 +10,7 @@ sim_sources += files(
     'firmware_pages.cpp',
     'hca.cpp',
     'memory_keys.cpp',
+    'mkey.cpp',
     'object_commands.cpp',
     'port_commands.cpp',
     'ports.cpp',

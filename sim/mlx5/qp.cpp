@@ -70,6 +70,7 @@ std::uint8_t inline_limit(std::uint8_t mode, const Use<Cq>& cq) {
 Qp::Qp(std::uint32_t number, Hca& hca, const Request& request)
     : Object(number),
       hca_(hca),
+      now_(hca.now),
       context_(request.in<hw::QpMessage>()[hw::QpMessage::context]),
       type_(type_of(context_)),
       user_index_(hca.profile.cqe_version == 0 ? hw::no_user_index
@@ -199,16 +200,8 @@ void Qp::InlineData::keep(std::span<const std::byte> data) noexcept {
     size = data.size();
 }
 
-void Qp::start_cqe(Cqe64& cqe, hw::CqeOpcode opcode, std::uint16_t wqe_counter) const noexcept {
-    cqe.set(Cqe64::opcode, opcode)
-        .set(Cqe64::wqe_counter, wqe_counter)
-        .set(Cqe64::qpn, number())
-        .set(Cqe64::srqn_uidx, user_index_ != hw::no_user_index ? user_index_ : 0)
-        .set(Cqe64::timestamp, hca_.now.count());
-}
-
-void Qp::push(Cq& cq, Cqe64& cqe, std::span<const std::byte> data) noexcept {
-    if (cq.push(cqe, data) || state() == IBV_QPS_ERR) [[likely]]
+void Qp::lose_cq() noexcept {
+    if (state() == IBV_QPS_ERR)
         return;
     protocol_.fail();
     raise(IBV_EVENT_QP_FATAL);

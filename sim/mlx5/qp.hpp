@@ -49,8 +49,19 @@ private:
     void link_queues();
     void prepare_for_use(const hw::QpContext& given, std::uint8_t port);
     KeyUser user() const noexcept { return {pd_number_, number()}; }
-    void start_cqe(hw::Cqe64& cqe, hw::CqeOpcode opcode, std::uint16_t wqe_counter) const noexcept;
-    void push(Cq& cq, hw::Cqe64& cqe, std::span<const std::byte> data) noexcept;
+    void start_cqe(hw::Cqe64& cqe, hw::CqeOpcode opcode, std::uint16_t wqe_counter) const noexcept {
+        cqe.set(hw::Cqe64::opcode, opcode)
+            .set(hw::Cqe64::wqe_counter, wqe_counter)
+            .set(hw::Cqe64::qpn, number())
+            .set(hw::Cqe64::srqn_uidx, user_index_ != hw::no_user_index ? user_index_ : 0)
+            .set(hw::Cqe64::timestamp, now_.count());
+    }
+
+    void push(Cq& cq, hw::Cqe64& cqe, std::span<const std::byte> data) noexcept {
+        if (!cq.push(cqe, data)) [[unlikely]]
+            lose_cq();
+    }
+    void lose_cq() noexcept;
     Srq* open_srq() const noexcept;
     Srq* xrc_srq(std::uint32_t srqn) const noexcept;
     KeyUser responder(std::uint32_t srqn) const noexcept;
@@ -86,6 +97,7 @@ private:
     bool invalidate_remote(std::uint32_t rkey, std::uint32_t srqn) noexcept override;
 
     Hca& hca_;
+    const Clock::Duration& now_;
     hw::QpContext context_;  // as at CREATE_QP
     QpType type_;
     std::uint8_t port_ = 0;

@@ -28,7 +28,7 @@ hw::EventType event_type_of(ibv_event_type event) noexcept {
 }  // namespace
 
 Clock::Duration Qp::now() const noexcept {
-    return hca_.now;
+    return now_;
 }
 
 const transport::PortView& Qp::port(std::uint8_t number) const noexcept {

@@ -37,7 +37,7 @@ Srq* Qp::xrc_srq(std::uint32_t srqn) const noexcept {
     return srq != nullptr && srq->links().xrcd.get() == xrcd_.get() ? srq : nullptr;
 }
 
-Srq* Qp::open_srq() const noexcept {
+inline Srq* Qp::open_srq() const noexcept {
     return xrcd_ ? xrc_srq(open_srqn_) : srq_.get();
 }
 

@@ -20,14 +20,12 @@ public:
     /// Any aligned block of 64 bytes is contiguous.
     Iova at(std::size_t offset) const noexcept {
         offset += start_;
-        return pages_[offset >> log_page_size_] + (offset & page_mask_);
+        return pages_[offset / hw::page_size] + offset % hw::page_size;
     }
 
 private:
-    unsigned log_page_size_;
-    std::size_t page_mask_;
-    std::size_t start_;
-    std::vector<Iova> pages_;
+    std::size_t start_ = 0;
+    std::vector<Iova> pages_;  // of 4 KiB, whatever size the driver used
 };
 
 /// Returns `address` if it can be that of a doorbell record, or refuses the command.

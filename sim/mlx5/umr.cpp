@@ -13,7 +13,7 @@ constexpr unsigned context_segment = umr_header_segments - MkeyContext::size / h
 constexpr std::size_t octwords_per_block = 4;
 
 bool may_change(const Mkey& key, const UmrSegment& umr, KeyUser user, bool privileged) noexcept {
-    const MkeyContext& context = key.context;
+    const MkeyContext& context = key.context();
     const bool is_free = context.get(MkeyContext::free);
     if (!context.get(MkeyContext::umr_en) || (umr.get(UmrSegment::fail_if_free) && is_free) ||
         (umr.get(UmrSegment::fail_if_not_free) && !is_free))
@@ -57,7 +57,7 @@ ibv_wc_status load_translations(Mkey& key, const WqeView& wqe, MemoryKeys& keys,
     if (umr.get(UmrSegment::translation_offset_en))
         first = std::size_t{umr.get(UmrSegment::xlt_offset_47_16)} << 16 |
                 umr.get(UmrSegment::xlt_offset);
-    const std::size_t room = key.context.get(MkeyContext::translations_octword_size);
+    const std::size_t room = key.context().get(MkeyContext::translations_octword_size);
     if (first + count > (room + octwords_per_block - 1) / octwords_per_block * octwords_per_block)
         return IBV_WC_MW_BIND_ERR;
 
@@ -73,8 +73,7 @@ ibv_wc_status load_translations(Mkey& key, const WqeView& wqe, MemoryKeys& keys,
                status != IBV_WC_SUCCESS) {
         return status;
     }
-    key.translations.resize(std::max(key.translations.size(), (first + count) * Mkey::octword));
-    std::copy(entries.begin(), entries.end(), &key.translations[first * Mkey::octword]);
+    key.store_translations(first, entries);
     return IBV_WC_SUCCESS;
 }
 
@@ -104,16 +103,14 @@ ibv_wc_status execute_umr(const WqeView& wqe, MemoryKeys& keys, const ObjectTabl
     const UmrSegment& umr = wqe.at<UmrSegment>(1);
     if (key == nullptr || !may_change(*key, umr, user, privileged))
         return IBV_WC_MW_BIND_ERR;
-    const MkeyContext context =
-        merged(key->context, wqe.at<MkeyContext>(context_segment), umr.get(UmrSegment::mkey_mask));
+    const MkeyContext context = merged(key->context(), wqe.at<MkeyContext>(context_segment),
+                                       umr.get(UmrSegment::mkey_mask));
     Pd* pd = pds.find(context.get(MkeyContext::pd));
     if (pd == nullptr)
         return IBV_WC_MW_BIND_ERR;
     const ibv_wc_status status = load_translations(*key, wqe, keys, user);
-    if (status == IBV_WC_SUCCESS) {
-        key->context = context;
-        key->pd = Use<Pd>(*pd);
-    }
+    if (status == IBV_WC_SUCCESS)
+        key->change(context, *pd);
     return status;
 }
 
