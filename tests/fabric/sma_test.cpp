@@ -108,11 +108,18 @@ TEST_F(Sma, AnswersAnyRequestForAnAttributeItKnows) {
                                                        0x17, 0x18, 0x19, 0x1b, 0x31, 0xff90};
     std::uint64_t state = 1;
     const auto random = [&] { return (state = state * 6364136223846793005 + 1) >> 32; };
+    // Few bits are set, so that many requests are valid.
+    const auto sparse = [&](int draws) {
+        std::uint32_t bits = ~0U;
+        while (draws-- > 0)
+            bits &= random();
+        return bits;
+    };
     for (int i = 0; i < 20'000; ++i) {
         Smp smp = make_smp(UMAD_METHOD_GET + random() % 2, attributes[random() % attributes.size()],
-                           random() & random() & random() & random());
+                           sparse(4));
         for (std::byte& byte : smp[Smp::data])
-            byte = static_cast<std::byte>(random() & random());
+            byte = static_cast<std::byte>(sparse(2));
         ASSERT_TRUE(simulation.manage({static_cast<sim::NodeId>(random() % 6), 1}, smp.bytes()));
         a.send(
             {.dlid = static_cast<Lid>(random() % 2 != 0 ? random() % 8 : 0xc000 + random() % 8)});
