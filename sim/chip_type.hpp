@@ -23,6 +23,7 @@ struct AdapterTraits {
     std::uint8_t port_count = 1;
     LinkRate rate;
     bool cabled = true;  ///< false if the ports are not InfiniBand
+    bool omni_path = false;
 };
 
 /// The references outlive the chip, which attaches itself to `node` and detaches when destroyed.

@@ -55,6 +55,9 @@ Chip& Core::attach(NodeId host, std::string_view chip) {
     const auto listed = choices_.find(host);
     const ChipChoice choice =
         chip.empty() && listed != choices_.end() ? listed->second : choose_chip(chip);
+    if (choice.type->traits(choice.profile).omni_path != node.is_omni_path())
+        reject("Omni-Path and InfiniBand cannot be cabled together: {} does not fit \"{}\"",
+               choice.type->name, label(node));
 
     ChipContext context{fmt::format("sim{}", host), node, violations_};
     if (options_.trace_commands)

@@ -12,6 +12,7 @@ subdir('pci')
 subdir('fabric')
 subdir('topology')
 subdir('mlx5')
+subdir('hfi1')
 libibdk_sim = shared_library('ibdk-sim', sim_sources,
     dependencies: sim_deps,
     version: meson.project_version(),

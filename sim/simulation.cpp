@@ -13,6 +13,8 @@
 #include "sim/topology/generate.hpp"
 #include "sim/topology/reader.hpp"
 
+#include <algorithm>
+
 namespace ibdk::sim {
 
 std::string_view to_string(DropReason reason) noexcept {
@@ -28,7 +30,9 @@ Simulation Simulation::from_list(std::string_view chips, const Options& options)
         const ChipChoice& choice = choices[adapters.size()] = choose_chip(name);
         adapters.push_back(choice.type->traits(choice.profile));
     }
-    return Simulation(std::make_shared<Core>(one_switch(adapters), std::move(choices), options));
+    const bool omni_path = std::ranges::any_of(adapters, &AdapterTraits::omni_path);
+    return Simulation(std::make_shared<Core>(
+        omni_path ? back_to_back(adapters) : one_switch(adapters), std::move(choices), options));
 }
 
 Simulation Simulation::from_topology(const std::string& source, const Options& options) {
@@ -41,8 +45,11 @@ Simulation Simulation::plugged_into(const std::string& socket, std::span<const s
     if (hosts.empty() || chips.size() > hosts.size())
         reject("name a host of the fabric for each simulated adapter");
     std::map<NodeId, ChipChoice> choices;
-    for (NodeId id = 0; id < chips.size(); ++id)
-        choices[id] = choose_chip(chips[id]);
+    for (NodeId id = 0; id < chips.size(); ++id) {
+        const ChipChoice& choice = choices[id] = choose_chip(chips[id]);
+        if (choice.type->traits(choice.profile).omni_path)
+            reject("an Omni-Path adapter cannot be cabled to an InfiniBand fabric");
+    }
 
     // The hosts, then a stand-in for whatever each is cabled to.
     const auto count = static_cast<NodeId>(hosts.size());
@@ -167,6 +174,7 @@ bool Simulation::manage(PortId port, std::span<std::byte> mad) {
     if (mad.size() != wire::mad_size)
         reject("a MAD has {} bytes, not {}", wire::mad_size, mad.size());
     const FabricAccess fabric(*core_);
+    fabric->node(port.node).require_infiniband();
     const auto bytes = mad.first<wire::mad_size>();
     return fabric->port(port).node->process_mad(port.port, bytes, bytes, {.check_m_key = false}) ==
            MadVerdict::replied;

@@ -21,6 +21,7 @@ AdapterNode::AdapterNode(Fabric& fabric, NodeId id, const NodeSpec& spec)
 
 void AdapterNode::detach() noexcept {
     client_ = nullptr;
+    omni_path_client_ = nullptr;
     restore_capability_masks();
 }
 
@@ -69,6 +70,8 @@ void AdapterNode::deliver(NodePort& port, const wire::PacketView& packet) noexce
 void AdapterNode::port_changed(NodePort& port, PortChange change) noexcept {
     if (client_ != nullptr)
         client_->port_changed(port, change);
+    else if (omni_path_client_ != nullptr)
+        omni_path_client_->cable_changed(port.peer != nullptr);
 }
 
 }  // namespace ibdk::sim

@@ -27,6 +27,16 @@ public:
     }
 };
 
+/// The chip's side of an Omni-Path node, which is one port and nothing else.
+class OmniPathClient {
+public:
+    virtual ~OmniPathClient() = default;
+
+    /// Any packet that has crossed the cable, unchecked. Two bytes follow it, in a VCRC's place.
+    virtual void receive(PacketPtr packet) noexcept = 0;
+    virtual void cable_changed(bool connected) noexcept = 0;
+};
+
 /// A channel adapter's ports, tables, counters and agents. With no client it is an idle host,
 /// which answers SMPs and performance MADs itself. A client gets every packet, and passes to
 /// answer() those that its firmware would handle, such as SMPs while there is no QP0.
@@ -39,9 +49,10 @@ public:
     AdapterNode(Fabric& fabric, NodeId id, const NodeSpec& spec);
 
     void attach(NodeClient& client) noexcept { client_ = &client; }
+    void attach(OmniPathClient& client) noexcept { omni_path_client_ = &client; }
     /// Also restores the capability masks.
     void detach() noexcept;
-    bool has_client() const noexcept { return client_ != nullptr; }
+    bool has_client() const noexcept { return client_ != nullptr || omni_path_client_ != nullptr; }
 
     /// Where to build the next packet: wire::max_packet_size bytes, aligned to a cache line. It
     /// stays the same until send() takes it, so a packet may be abandoned half built.
@@ -56,6 +67,12 @@ public:
     /// packet for one of the port's own LIDs is looped back. A multicast packet is not: the chip
     /// serves its own QPs. What cannot be sent is dropped and counted.
     void send(unsigned port, std::size_t size) noexcept;
+
+    /// Sends the first `size` bytes of send_buffer(), up to wire::opa::max_packet_size, as they
+    /// are.
+    void send_omni_path(std::size_t size, OmniPathTag tag) noexcept;
+    /// The chip at the other end of a cable that is plugged in, if any.
+    OmniPathClient* omni_path_neighbor() const noexcept;
 
     /// Whether the link has run out of credits, which only a cable to another process does. The
     /// chip should start no new packets until it has some again; replies are still taken.
@@ -79,6 +96,7 @@ public:
     // For the fabric.
 
     void deliver(NodePort& port, const wire::PacketView& packet) noexcept override;
+    void deliver_omni_path(PacketPtr packet) noexcept;
     void port_changed(NodePort& port, PortChange change) noexcept override;
     bool offer_trap(const NodePort& port, ConstMad trap) noexcept {
         return client_ != nullptr && client_->take_trap(port, trap);
@@ -87,6 +105,7 @@ public:
 private:
     PacketPool& pool_;
     NodeClient* client_ = nullptr;
+    OmniPathClient* omni_path_client_ = nullptr;
     PacketPtr next_packet_;
 };
 

@@ -55,6 +55,8 @@ public:
     void send(NodePort& source, PacketPtr packet) noexcept;
     /// Puts a sealed packet on the port's link, if the port's state and MTU allow.
     void transmit(NodePort& out, PacketPtr packet) noexcept;
+    /// Puts a tagged packet on the port's link. Its chip has made all the checks.
+    void send_omni_path(NodePort& out, PacketPtr packet) noexcept;
     /// Takes a packet that has come from the port for which `proxy` stands.
     void inject(NodePort& proxy, PacketPtr packet) noexcept;
     /// Queues a packet for the node of the port by which it came.
@@ -90,6 +92,7 @@ private:
     void reach(NodePort& in, PacketPtr packet) noexcept;
     void arrive(NodePort& in, PacketPtr packet) noexcept;
     bool is_intact(NodePort& in, Packet& packet) noexcept;
+    void record(wire::CaptureFile& file, Packet& packet) noexcept;
     void schedule_flap(Link& link);
     /// Uniform in [0, 1).
     double random() noexcept;

@@ -98,11 +98,17 @@ void Fabric::cross(NodePort& out, PacketPtr packet) noexcept {
         reach(*out.peer, std::move(packet));
 }
 
+void Fabric::record(wire::CaptureFile& file, Packet& packet) noexcept {
+    // A 9B packet has InfiniBand's format. A 16B packet would be decoded as nonsense.
+    if (!packet.omni_path.present || !packet.omni_path.bypass)
+        file.write(packet.wire(), now_);
+}
+
 /// The far end of a link that is not plain.
 void Fabric::reach(NodePort& in, PacketPtr packet) noexcept {
     Link& link = *in.link;
     if (link.capture)
-        link.capture->write(packet->wire(), now_);
+        record(*link.capture, *packet);
     if (&in != link.proxy)
         return arrive(in, std::move(packet));
 
@@ -114,6 +120,10 @@ void Fabric::reach(NodePort& in, PacketPtr packet) noexcept {
 }
 
 void Fabric::arrive(NodePort& in, PacketPtr packet) noexcept {
+    if (packet->omni_path.present) [[unlikely]] {
+        count_received(in, *packet);
+        return enqueue(in, std::move(packet));
+    }
     if (packet->suspect && !is_intact(in, *packet)) [[unlikely]]
         return;
     count_received(in, *packet);
@@ -145,8 +155,12 @@ bool Fabric::deliver_arrivals() noexcept {
     constexpr std::size_t longest_exchange = 256;
     for (std::size_t budget = arrivals_.size() * longest_exchange; budget > 0 && !arrivals_.empty();
          --budget) {
-        const PacketPtr packet = arrivals_.pop();
+        PacketPtr packet = arrivals_.pop();
         NodePort& in = *packet->port;
+        if (packet->omni_path.present) [[unlikely]] {
+            static_cast<AdapterNode*>(in.node)->deliver_omni_path(std::move(packet));
+            continue;
+        }
         NodePort& end = in.node->end_port(in);
         const auto view = wire::PacketView::parse(packet->wire());
         if (!view || packet->is_smp() != (view->bth().get(wire::Bth::dest_qpn) == smi_qpn))

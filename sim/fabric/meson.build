@@ -10,6 +10,7 @@ sim_sources += files(
     'mad_packet.cpp',
     'node.cpp',
     'node_port.cpp',
+    'omni_path.cpp',
     'packet_pool.cpp',
     'pma.cpp',
     'sma.cpp',

@@ -75,6 +75,7 @@ void answer_gmp(NodePort& in, const wire::PacketView& packet) noexcept {
 Node::Node(Fabric& fabric, NodeId id, const NodeSpec& spec)
     : fabric_(fabric),
       id_(id),
+      omni_path_(spec.omni_path),
       first_port_(spec.is_switch() ? 0 : 1),
       ports_(std::make_unique<NodePort[]>(spec.port_count + 1U - first_port_)),
       name_(spec.name),

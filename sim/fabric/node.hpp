@@ -50,6 +50,9 @@ public:
     const wire::NodeInfo& info() const noexcept { return info_; }
     Guid guid() const noexcept { return info_.get(wire::NodeInfo::node_guid); }
     bool is_switch() const noexcept { return first_port_ == 0; }
+    bool is_omni_path() const noexcept { return omni_path_; }
+    /// Throws Error for an Omni-Path node, which has no agents of its own.
+    void require_infiniband() const;
     std::uint8_t port_count() const noexcept { return info_.get(wire::NodeInfo::num_ports); }
 
     bool has_port(unsigned number) const noexcept {
@@ -90,6 +93,7 @@ protected:
 private:
     Fabric& fabric_;
     NodeId id_;
+    bool omni_path_;
     std::uint8_t first_port_;
     wire::NodeInfo info_;
     std::unique_ptr<NodePort[]> ports_;

@@ -12,6 +12,7 @@ PacketPtr PacketPool::copy(const Packet& original) noexcept {
     packet->size = original.size;
     packet->hops = original.hops;
     packet->suspect = original.suspect;
+    packet->omni_path = original.omni_path;
     std::memcpy(packet->bytes.data(), original.bytes.data(), original.size);
     return packet;
 }

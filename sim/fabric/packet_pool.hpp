@@ -1,6 +1,7 @@
 // The buffers in which packets cross the fabric.
 #pragma once
 
+#include "lib/wire/opa_packet.hpp"
 #include "lib/wire/packet.hpp"
 
 #include <memory>
@@ -11,10 +12,21 @@ namespace ibdk::sim {
 class PacketPool;
 struct NodePort;
 
+/// What an Omni-Path link carries beside a packet's bytes.
+struct OmniPathTag {
+    bool present = false;
+    std::uint8_t sc = 0;
+    std::uint8_t vl = 0;
+    bool bypass = false;  ///< a 16B packet
+    bool bad_icrc = false;
+};
+
 struct Packet {
     std::span<std::byte> wire() noexcept { return {bytes.data(), size}; }
     wire::Lrh& lrh() noexcept { return wire::Lrh::at(bytes.data()); }
-    bool is_smp() noexcept { return lrh().get(wire::Lrh::vl) == wire::management_vl; }
+    bool is_smp() noexcept {
+        return (omni_path.present ? omni_path.sc : lrh().get(wire::Lrh::vl)) == wire::management_vl;
+    }
 
     PacketPool* pool = nullptr;
     Packet* next = nullptr;    ///< in the pool or a queue
@@ -24,7 +36,8 @@ struct Packet {
     /// Set once the bytes may differ from those that were sealed: after a fault, or on coming
     /// from another process. Only then can a CRC be wrong, so only then is it checked.
     bool suspect = false;
-    alignas(64) std::array<std::byte, wire::max_packet_size> bytes;
+    OmniPathTag omni_path;
+    alignas(64) std::array<std::byte, wire::opa::max_packet_size + wire::vcrc_size> bytes;
 };
 
 struct PacketRecycler {
@@ -48,6 +61,7 @@ public:
         Packet* packet = std::exchange(free_, free_->next);
         packet->hops = 0;
         packet->suspect = false;
+        packet->omni_path.present = false;
         return PacketPtr(packet);
     }
 

@@ -17,6 +17,7 @@ using wire::Smp;
 /// Gets an attribute through `port`, lets `change` edit it, and sets it.
 template <class Attribute, class Change>
 void modify(NodePort& port, std::uint16_t attribute, std::uint32_t modifier, Change&& change) {
+    port.node->require_infiniband();
     Smp smp;
     const auto exchange = [&](std::uint8_t method) {
         smp[Smp::header]

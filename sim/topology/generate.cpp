@@ -131,6 +131,26 @@ Topology one_switch(std::span<const AdapterTraits> adapters) {
     return builder.take();
 }
 
+Topology back_to_back(std::span<const AdapterTraits> adapters) {
+    Builder builder;
+    for (const AdapterTraits& traits : adapters) {
+        if (!traits.omni_path)
+            reject("an Omni-Path adapter cannot be cabled to InfiniBand: list only one kind");
+        NodeSpec& host = builder.add_host();
+        host.omni_path = true;
+        host.vendor_id = traits.vendor_id;
+        host.device_id = traits.device_id;
+        host.guid = host.system_image_guid =
+            Guid{std::uint64_t{traits.vendor_id} << 40 | (raw(host.guid) & 0xff'ffff'ffff)};
+        host.end_ports = {{.number = 1, .guid = host.guid}};
+    }
+    if (adapters.size() > 2)
+        reject("there is no simulated Omni-Path switch: list two adapters, for one cable");
+    if (adapters.size() == 2)
+        builder.connect(0, 1, 1, 1, adapters.front().rate);
+    return builder.take();
+}
+
 Topology fat_tree(std::string_view parameters) {
     const FatTree tree = parse_fat_tree(parameters);
     const unsigned half = tree.radix / 2;

@@ -13,6 +13,9 @@ inline constexpr std::string_view fat_tree_prefix = "fat-tree:";
 /// The adapters, with all their ports on one switch that comes after them. Throws Error.
 Topology one_switch(std::span<const AdapterTraits> adapters);
 
+/// One Omni-Path adapter alone, or two on one cable. Throws Error for any other list.
+Topology back_to_back(std::span<const AdapterTraits> adapters);
+
 /// From "HOSTS[,radix=PORTS][,rate=RATE]": the hosts, then switches in as few levels as hold
 /// them, at most three. Each switch has as many links up as it has room for below. Throws Error.
 Topology fat_tree(std::string_view parameters);

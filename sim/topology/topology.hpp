@@ -39,6 +39,7 @@ struct NodeSpec {
     wire::NodeType type = wire::NodeType::channel_adapter;
     std::uint8_t port_count = 1;
     bool enhanced_port0 = false;
+    bool omni_path = false;
     std::uint16_t device_id = connectx5;
     std::uint32_t vendor_id = mellanox;
     Guid guid{};

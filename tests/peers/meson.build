@@ -4,6 +4,7 @@ if host_machine.cpu_family() == 'x86_64'
     subdir('icount')
 endif
 subdir('sa')
+subdir('hfi1')
 subdir('umad')
 subdir('verbs')
 subdir('vfio')

@@ -1,0 +1,55 @@
+// An hfi1 adapter: a PCI function on one side, the end of an Omni-Path cable on the other.
+#pragma once
+
+#include "sim/chip_type.hpp"
+#include "sim/hfi1/ingress.hpp"
+#include "sim/hfi1/sdma_engine.hpp"
+#include "sim/hfi1/send_context.hpp"
+
+namespace ibdk::sim::hfi1 {
+
+/// Every call is made under the simulation's lock.
+class Adapter final : public Chip, private OmniPathClient {
+public:
+    Adapter(const Profile& profile, const ChipContext& context);
+    ~Adapter() override;
+
+    bool step(Clock::Duration now) noexcept override;
+    Clock::Duration next_timer() const noexcept override;
+
+    /// Has an uncorrectable error in the receive buffer, which freezes the chip.
+    void suffer_memory_error() noexcept;
+
+private:
+    void read_register(unsigned bar, std::size_t offset,
+                       std::span<std::byte> value) noexcept override;
+    void write_register(unsigned bar, std::size_t offset,
+                        std::span<const std::byte> value) noexcept override;
+    void reset_model() noexcept override { reset_function(); }
+
+    void receive(PacketPtr packet) noexcept override { ingress_.receive(std::move(packet)); }
+    void cable_changed(bool connected) noexcept override { port_.cable_changed(connected); }
+
+    void reset_function() noexcept;
+    /// Whether the host can reach that register now.
+    bool is_reachable(std::uint32_t offset, bool writing) noexcept;
+    void write_pio(std::uint32_t offset, std::span<const std::byte> value) noexcept;
+    void write_csr(std::uint32_t offset, std::uint64_t value) noexcept;
+    void cce_written(const CsrWrite& write) noexcept;
+    void txe_written(const CsrWrite& write) noexcept;
+    void freeze() noexcept;
+    void unfreeze() noexcept;
+
+    AdapterNode& node_;
+    Cce cce_;
+    RsaEngine rsa_{cce_};
+    Asic asic_{cce_, rsa_};
+    Dc8051 dc8051_{cce_, rsa_};
+    Port port_;
+    Ingress ingress_{cce_, port_, node_};
+    Egress egress_{cce_, port_, node_};
+    std::deque<SendContext> send_contexts_;
+    std::deque<SdmaEngine> sdma_engines_;
+};
+
+}  // namespace ibdk::sim::hfi1

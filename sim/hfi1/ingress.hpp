@@ -1,0 +1,46 @@
+// The way in: the link's checks, the receive buffer, and the choice of a context.
+#pragma once
+
+#include "sim/fabric/adapter_node.hpp"
+#include "sim/hfi1/port.hpp"
+#include "sim/hfi1/receive_context.hpp"
+
+#include <vector>
+
+namespace ibdk::sim::hfi1 {
+
+/// The receive buffer is one queue, so a context that makes a packet wait holds up all others.
+class Ingress {
+public:
+    Ingress(Cce& cce, Port& port, AdapterNode& node);
+
+    void receive(PacketPtr packet) noexcept;
+    /// Stores the packets that have been waiting for room.
+    bool step() noexcept;
+    /// Takes writes to the receive engine.
+    void written(const CsrWrite& write) noexcept;
+    void reset() noexcept;
+
+    /// The neighbour's link credits that waiting packets occupy.
+    unsigned credits_held(std::uint8_t vl) const noexcept { return credits_held_[vl]; }
+
+private:
+    std::optional<hw::PortRcvError> link_error(Packet& packet) noexcept;
+    void count(Packet& packet) noexcept;
+    bool admits(Pkey pkey) noexcept;
+    /// Returns false if the packet has to wait.
+    bool deliver(Packet& packet) noexcept;
+    /// Each gives the packet's context, or drops it.
+    std::optional<unsigned> sort_9b(Packet& packet, Delivery& delivery) noexcept;
+    std::optional<unsigned> sort_16b(Packet& packet, Delivery& delivery) noexcept;
+    std::nullopt_t drop(Packet& packet, DropReason reason) noexcept;
+
+    Cce& cce_;
+    Port& port_;
+    AdapterNode& node_;
+    std::vector<ReceiveContext> contexts_;
+    PacketQueue waiting_;
+    std::array<unsigned, hw::vl15 + 1> credits_held_{};
+};
+
+}  // namespace ibdk::sim::hfi1

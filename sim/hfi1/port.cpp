@@ -1,0 +1,331 @@
+#include "sim/hfi1/port.hpp"
+
+#include "drivers/hfi1/hw/txe.hpp"
+
+#include <bit>
+
+namespace ibdk::sim::hfi1 {
+namespace {
+
+using namespace hw;
+using namespace hw::config;
+using namespace std::chrono_literals;
+
+constexpr Clock::Duration never = Clock::Duration::max();
+/// Real training takes seconds, and Linux counts on seeing Polling. So Polling lasts until the
+/// host has looked, or this long.
+constexpr Clock::Duration shortest_unseen_polling = 500ms;
+constexpr Clock::Duration host_timeout = 10s;
+constexpr std::uint8_t excellent_quality = 5;
+
+LcbCrc agreed_crc(std::uint32_t shared_sizes) noexcept {
+    return shared_sizes == 0 ? LcbCrc::bits_16
+                             : static_cast<LcbCrc>(std::countr_zero(shared_sizes) + 1);
+}
+
+}  // namespace
+
+Port::Port(Cce& cce, Dc8051& dc8051, const Asic& asic, NodePort& mirror) noexcept
+    : cce_(cce), dc8051_(dc8051), asic_(asic), mirror_(mirror) {}
+
+Port::~Port() {
+    leave(Phase::stopped);
+}
+
+void Port::hold_in_reset(bool held) noexcept {
+    cce_.csrs.zero(block::dcc, block::dc8051 + 0x1000);
+    dc8051_.hold_in_reset(held);
+    leave(dc8051_.running() ? Phase::offline : Phase::stopped);
+    mirror_.info.set(wire::PortInfo::lid, Lid{});
+    if (!held)
+        cce_.csrs.value<Dc8051CfgLocalGuid>() = raw(mirror_.guid);
+}
+
+void Port::written(const CsrWrite& write) noexcept {
+    if (dc8051_.running() == (phase_ == Phase::stopped)) {
+        leave(dc8051_.running() ? Phase::offline : Phase::stopped);
+    } else if (write.is<DccCfgPortConfig>()) {
+        const LogicalState asked =
+            DccCfgPortConfig::of(write.value).get(DccCfgPortConfig::link_state);
+        // The register is read, changed and written, and the link may have moved in between.
+        const bool advances = asked >= LogicalState::armed && raw(asked) == raw(logical_) + 1;
+        if (asked == LogicalState::active && logical_ == LogicalState::init)
+            cce_.chip.violation(rule::bad_link_transition, "from Init to Active");
+        set_logical_state(advances && asked <= LogicalState::active ? asked : logical_);
+    } else if (write.is<DccCfgPortConfig1>()) {
+        mirror_.info.set(
+            wire::PortInfo::lid,
+            Lid{DccCfgPortConfig1::of(write.value).get(DccCfgPortConfig1::target_dlid)});
+    } else if (write.is<Dc8051CfgExtDev0>() && write.rose(Dc8051CfgExtDev0::completed) &&
+               phase_ == Phase::resetting_lcb) {
+        cce_.csrs.put(Dc8051CfgExtDev1());
+        exchange_capabilities();
+    }
+}
+
+void Port::reading(std::uint32_t offset) noexcept {
+    if (offset == Dc8051StsCurState::offset && phase_ == Phase::polling)
+        deadline_ = std::min(deadline_, cce_.now);
+}
+
+void Port::set_logical_state(LogicalState state) noexcept {
+    logical_ = state;
+    cce_.csrs.put(cce_.csrs.get<DccCfgPortConfig>().set(DccCfgPortConfig::link_state, state));
+    mirror_.info.set(wire::PortInfo::port_state, static_cast<wire::LinkState>(state));
+}
+
+PhysicalState Port::physical_state() const noexcept {
+    const bool silicon = cce_.profile.is_silicon();
+    switch (phase_) {
+    case Phase::stopped:
+    case Phase::offline: return PhysicalState::offline;
+    case Phase::disabled: return PhysicalState::disabled;
+    case Phase::polling: return PhysicalState::polling;
+    case Phase::resetting_lcb: return PhysicalState::config_phy;
+    case Phase::verifying: return PhysicalState::verify_cap;
+    case Phase::trained:
+        return silicon ? PhysicalState::verify_cap_local_complete : PhysicalState::polling;
+    case Phase::up: return PhysicalState::link_up;
+    case Phase::failed: return PhysicalState::offline_ready_to_quiet;
+    }
+    return PhysicalState::offline;
+}
+
+void Port::enter(Phase phase) noexcept {
+    phase_ = phase;
+    const bool waits_for_host = phase == Phase::resetting_lcb || phase == Phase::verifying;
+    deadline_ = waits_for_host ? cce_.now + host_timeout : never;
+    cce_.csrs.put(Dc8051StsCurState()
+                      .set(Dc8051StsCurState::port, physical_state())
+                      .set(Dc8051StsCurState::firmware,
+                           phase == Phase::stopped ? 0 : Dc8051StsCurState::firmware_ready));
+    cce_.csrs.value<LcbStsLinkTransferActive>() = phase == Phase::up ? 1 : 0;
+    set_logical_state(phase == Phase::up ? LogicalState::init : LogicalState::down);
+}
+
+bool Port::step(Port* neighbor) noexcept {
+    if (const auto command = dc8051_.take_command()) {
+        execute(*command);
+    } else if (cce_.now >= deadline_) {
+        deadline_ = never;
+        if (phase_ != Phase::polling)
+            fail_training(phase_ == Phase::verifying ? lni_error::host_handshake_timeout
+                                                     : lni_error::external_device_req_timeout);
+    } else if (neighbor != nullptr && can_train() && neighbor->can_train()) {
+        meet(*neighbor);
+    } else if (phase_ == Phase::trained && partner_->phase_ == Phase::trained) {
+        come_up();
+        partner_->come_up();
+    } else if (partner_ != nullptr && !asic_.qsfp().passes_signal()) {
+        cable_changed(false);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+void Port::execute(const Dc8051::Command& command) noexcept {
+    const auto conclude = [this](bool done) {
+        dc8051_.respond(done ? ReturnCode::success : ReturnCode::invalid);
+    };
+    switch (command.type) {
+    case HostCommand::change_phy_state:
+        return conclude(change_state(PhyStateRequest::of(command.data)));
+    case HostCommand::send_lcb_idle_msg:
+        return conclude(send_idle_message(IdleMessage::of(command.data)));
+    case HostCommand::read_lcb_idle_msg:
+        return dc8051_.respond(ReturnCode::success, idle_message_.bits());
+    default: return dc8051_.serve(command);
+    }
+}
+
+bool Port::change_state(PhyStateRequest request) noexcept {
+    const PhysicalState asked = request.get(PhyStateRequest::state);
+    if (asked == PhysicalState::offline) {
+        if (phase_ == Phase::up)
+            dc8051_.set_field(dc8051_.field<LinkDownReason>().set(
+                LinkDownReason::cause, DownCause::received_host_offline_req));
+        dc8051_.forget_messages();
+        leave(Phase::offline, request.get(PhyStateRequest::reason));
+    } else if (asked == PhysicalState::disabled && phase_ == Phase::offline) {
+        enter(Phase::disabled);
+    } else if (asked == PhysicalState::polling && phase_ == Phase::offline) {
+        start_polling();
+    } else if (asked == PhysicalState::link_up && phase_ == Phase::verifying) {
+        if (host_has_configured())
+            enter(Phase::trained);
+        else
+            fail_training(lni_error::failed_config_lt);
+    } else if (asked != PhysicalState::link_up || phase_ != Phase::failed) {
+        // The exception is a host that has yet to hear that training failed.
+        cce_.chip.violation(rule::bad_link_transition, "from physical state {:#x} to {:#x}",
+                            raw(physical_state()), raw(asked));
+        return false;
+    }
+    return true;
+}
+
+void Port::start_polling() noexcept {
+    dc8051_.forget_errors();
+    enter(Phase::polling);
+    deadline_ = cce_.now + shortest_unseen_polling;
+
+    std::string_view missing;
+    if (cce_.profile.is_silicon() && !asic_.sbus().fabric_serdes_running())
+        missing = "firmware in the fabric SerDes";
+    else if (dc8051_.field<ReservedRegisters>().get(ReservedRegisters::host_interface_version) == 0)
+        missing = "the host interface version";
+    else if (dc8051_.field<TxSettings>().get(TxSettings::enable_lane_tx) == 0)
+        missing = "any transmit lane";
+    else if (dc8051_.field<VerifyCapFabric>().get(VerifyCapFabric::vau) != receive_vau ||
+             dc8051_.field<VerifyCapFabric>().get(VerifyCapFabric::vl15buf) == 0)
+        missing = "the receiver's allocation unit and VL15 credits";
+    else
+        return;
+    cce_.chip.violation(rule::polling_unprepared, "Polling without {}", missing);
+    fail_training(lni_error::failed_polling);
+}
+
+bool Port::send_idle_message(IdleMessage message) noexcept {
+    if (phase_ == Phase::up && partner_->cce_.profile.is_silicon() &&
+        message.get(IdleMessage::type) == IdleMessage::type_sma) {
+        partner_->idle_message_ = message;
+        partner_->dc8051_.post(host_message::bc_sma_msg);
+    }
+    return phase_ == Phase::up || phase_ == Phase::failed;
+}
+
+bool Port::can_train() const noexcept {
+    return phase_ == Phase::polling && deadline_ == never && asic_.qsfp().passes_signal();
+}
+
+void Port::meet(Port& neighbor) noexcept {
+    const auto shared = [&]<class Frame>(Frame /*frame*/, auto field) {
+        return dc8051_.field<Frame>().get(field) & neighbor.dc8051_.field<Frame>().get(field);
+    };
+    if (shared(TxSettings(), TxSettings::max_rate) == 0 ||
+        (shared(VerifyCapLocalLinkMode(), VerifyCapLocalLinkMode::link_widths) & 0xf) == 0) {
+        fail_training(lni_error::failed_verify_cap1);
+        neighbor.fail_training(lni_error::failed_verify_cap1);
+        return;
+    }
+    partner_ = &neighbor;
+    neighbor.partner_ = this;
+    for (Port* end : {this, &neighbor}) {
+        // Firmware asks for this when its first attempt finds no lanes, as ours does over optics.
+        if (end->cce_.profile.cable == Cable::optical &&
+            end->dc8051_.field<VerifyCapLocalLinkMode>().get(
+                VerifyCapLocalLinkMode::ext_cfg_lcb_reset_supported)) {
+            end->enter(Phase::resetting_lcb);
+            end->cce_.csrs.put(Dc8051CfgExtDev1()
+                                   .set(Dc8051CfgExtDev1::req_new, true)
+                                   .set(Dc8051CfgExtDev1::req_type, HostRequest::lcb_reset));
+            end->dc8051_.post(host_message::ext_device_cfg_req);
+        } else {
+            end->exchange_capabilities();
+        }
+    }
+}
+
+void Port::exchange_capabilities() noexcept {
+    const Dc8051& remote = partner_->dc8051_;
+    dc8051_.set_field(remote.field<VerifyCapPhy>(), VerifyCapPhy::remote_id);
+    dc8051_.set_field(remote.field<VerifyCapFabric>(), VerifyCapFabric::remote_id);
+    dc8051_.set_field(remote.field<DeviceId>(), DeviceId::remote_id);
+
+    auto mode = dc8051_.field<VerifyCapLocalLinkMode>();
+    const unsigned remote_widths =
+        remote.field<VerifyCapLocalLinkMode>().get(VerifyCapLocalLinkMode::link_widths);
+    const std::uint8_t lanes =
+        std::bit_width(mode.get(VerifyCapLocalLinkMode::link_widths) & remote_widths & 0xfU);
+    const std::uint8_t lane_mask = (1U << lanes) - 1;
+    dc8051_.set_field(mode.set(VerifyCapLocalLinkMode::active_tx, lanes)
+                          .set(VerifyCapLocalLinkMode::active_rx, lanes));
+    dc8051_.set_field(dc8051_.field<TxSettings>().set(TxSettings::enable_lane_tx, lane_mask));
+    dc8051_.set_field(LocalLniInfo().set(LocalLniInfo::enable_lane_rx, lane_mask));
+    dc8051_.set_field(VerifyCapRemoteLinkWidth()
+                          .set(VerifyCapRemoteLinkWidth::link_widths, remote_widths)
+                          .set(VerifyCapRemoteLinkWidth::remote_tx_rate,
+                               remote.field<TxSettings>().get(TxSettings::max_rate)));
+
+    enter(cce_.profile.is_silicon() ? Phase::verifying : Phase::trained);
+    if (phase_ == Phase::verifying) {
+        // Wrong for any neighbour, so that the host has to set it.
+        cce_.csrs.put(LcbCfgCrcMode().set(LcbCfgCrcMode::tx_val, LcbCrc::per_lane));
+        dc8051_.post(host_message::verify_cap_frame);
+    }
+}
+
+bool Port::host_has_configured() noexcept {
+    const auto local = dc8051_.field<VerifyCapFabric>();
+    const auto remote = dc8051_.field<VerifyCapFabric>(VerifyCapFabric::remote_id);
+    const auto reset = cce_.csrs.get<DccCfgReset>();
+    std::string_view fault;
+    if (cce_.csrs.get<LcbCfgCrcMode>().get(LcbCfgCrcMode::tx_val) !=
+        agreed_crc(local.get(VerifyCapFabric::crc_sizes) & remote.get(VerifyCapFabric::crc_sizes)))
+        fault = "the CRC mode is not the lowest that both ends offer";
+    else if (cce_.csrs.get<SendCmGlobalCredit>().get(SendCmGlobalCredit::au) !=
+             remote.get(VerifyCapFabric::vau))
+        fault = "the allocation unit is not the neighbour's";
+    else if (cce_.csrs.value<SendCmRemoteAuTable>() == 0)
+        fault = "the neighbour's credit return table is empty";
+    else if (cce_.csrs.value<LcbCfgTxFifosReset>() != 0 || reset.get(DccCfgReset::reset_lcb) ||
+             reset.get(DccCfgReset::reset_rx_fpe) || reset.get(DccCfgReset::reset_tx_fpe))
+        fault = "the LCB is in reset";
+    else if (dc8051_.host_has_lcb())
+        fault = "the 8051 has no access to the LCB";
+    else
+        return true;
+    cce_.chip.violation(rule::link_up_unprepared, "{}", fault);
+    return false;
+}
+
+void Port::come_up() noexcept {
+    cce_.csrs.value<Dc8051StsRemoteGuid>() = raw(partner_->mirror_.guid);
+    cce_.csrs.put(Dc8051StsRemoteNodeType().set(Dc8051StsRemoteNodeType::val, NeighborType::hfi));
+    cce_.csrs.put(Dc8051StsRemotePortNo().set(Dc8051StsRemotePortNo::val, 1));
+    dc8051_.set_field(LinkQualityInfo().set(LinkQualityInfo::link_quality, excellent_quality));
+    idle_message_ = {};
+    enter(Phase::up);
+    dc8051_.post(host_message::linkup_achieved);
+}
+
+void Port::leave(Phase next, std::optional<std::uint8_t> reason) noexcept {
+    if (Port* partner = std::exchange(partner_, nullptr))
+        partner->lose_partner(reason);
+    enter(next);
+}
+
+void Port::lose_partner(std::optional<std::uint8_t> reason) noexcept {
+    partner_ = nullptr;
+    if (phase_ == Phase::up) {
+        dc8051_.set_field(dc8051_.field<LinkDownReason>().set(
+            LinkDownReason::cause,
+            reason ? DownCause::received_linkdown_idle_msg : DownCause::link_transfer_active_low));
+        dc8051_.set_field(
+            LinkQualityInfo().set(LinkQualityInfo::down_remote_reason, reason.value_or(0)));
+        enter(Phase::failed);
+        cce_.flag(errors::dcc, dcc_error::link);
+        dc8051_.post(host_message::link_going_down);
+    } else if (cce_.profile.is_silicon()) {
+        enter(Phase::failed);
+        dc8051_.post(0, lni_error::failed_verify_cap2);
+    } else {
+        enter(Phase::polling);
+    }
+}
+
+void Port::fail_training(std::uint32_t error) noexcept {
+    leave(Phase::failed);
+    dc8051_.post(0, error);
+}
+
+void Port::cable_changed(bool connected) noexcept {
+    if (!connected && partner_ != nullptr) {
+        partner_->lose_partner(std::nullopt);
+        lose_partner(std::nullopt);
+    }
+    set_logical_state(logical_);
+}
+
+}  // namespace ibdk::sim::hfi1

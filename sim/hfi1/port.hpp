@@ -1,0 +1,76 @@
+// The port's physical and logical state: what the 8051's firmware does with the link.
+#pragma once
+
+#include "drivers/hfi1/hw/dc.hpp"
+#include "sim/fabric/node_port.hpp"
+#include "sim/hfi1/asic.hpp"
+#include "sim/hfi1/dc8051.hpp"
+
+namespace ibdk::sim::hfi1 {
+
+/// Trains with the Port at the other end of the cable, and with both hosts.
+class Port {
+public:
+    /// Shows its logical state and LID in `mirror`, for those who watch the fabric.
+    Port(Cce& cce, Dc8051& dc8051, const Asic& asic, NodePort& mirror) noexcept;
+    ~Port();
+    Port(const Port&) = delete;
+    Port& operator=(const Port&) = delete;
+
+    /// Follows CceDcCtrl.
+    void hold_in_reset(bool held) noexcept;
+    /// Takes writes to the DC, after the Dc8051 has.
+    void written(const CsrWrite& write) noexcept;
+    void reading(std::uint32_t offset) noexcept;
+
+    /// `neighbor` is null without a cable, or without a chip at its other end.
+    bool step(Port* neighbor) noexcept;
+    Clock::Duration next_timer() const noexcept { return deadline_; }
+    /// After the fabric has changed the cable's state.
+    void cable_changed(bool connected) noexcept;
+
+    hw::LogicalState logical_state() const noexcept { return logical_; }
+    void set_logical_state(hw::LogicalState state) noexcept;
+
+private:
+    enum class Phase : std::uint8_t {
+        stopped,  // the 8051 does not run
+        offline,
+        disabled,
+        polling,
+        resetting_lcb,  // these two wait for the host
+        verifying,
+        trained,  // waits for the neighbour's host
+        up,
+        failed,  // until the host asks for Offline
+    };
+
+    void enter(Phase phase) noexcept;
+    hw::PhysicalState physical_state() const noexcept;
+    void execute(const Dc8051::Command& command) noexcept;
+    bool change_state(hw::PhyStateRequest request) noexcept;
+    void start_polling() noexcept;
+    bool send_idle_message(hw::IdleMessage message) noexcept;
+
+    bool can_train() const noexcept;
+    void meet(Port& neighbor) noexcept;
+    void exchange_capabilities() noexcept;
+    bool host_has_configured() noexcept;
+    void come_up() noexcept;
+    /// Ends the link or its training from this side.
+    void leave(Phase next, std::optional<std::uint8_t> reason = std::nullopt) noexcept;
+    void lose_partner(std::optional<std::uint8_t> reason) noexcept;
+    void fail_training(std::uint32_t error) noexcept;
+
+    Cce& cce_;
+    Dc8051& dc8051_;
+    const Asic& asic_;
+    NodePort& mirror_;
+    Phase phase_ = Phase::stopped;
+    hw::LogicalState logical_ = hw::LogicalState::down;
+    Port* partner_ = nullptr;  // from the end of Polling
+    Clock::Duration deadline_ = Clock::Duration::max();
+    hw::IdleMessage idle_message_;
+};
+
+}  // namespace ibdk::sim::hfi1

@@ -1,0 +1,60 @@
+// A receive context: a header queue and a ring of eager buffers.
+#pragma once
+
+#include "drivers/hfi1/hw/rxe.hpp"
+#include "sim/hfi1/cce.hpp"
+
+namespace ibdk::sim::hfi1 {
+
+/// A packet, split as it is to be stored.
+struct Delivery {
+    hw::Rhf rhf;  ///< with the length, type, dc_info and errors
+    std::span<const std::byte> headers;
+    std::span<const std::byte> rest;
+};
+
+class ReceiveContext {
+public:
+    enum class Outcome : std::uint8_t {
+        stored,
+        must_wait,  ///< for room, with the packets behind it
+        no_room,    ///< at most its headers were stored
+        disabled,
+    };
+
+    ReceiveContext(Cce& cce, unsigned number) noexcept : cce_(cce), number_(number) {}
+
+    /// Takes writes to its own registers.
+    void written(const CsrWrite& write) noexcept;
+    Outcome store(const Delivery& delivery) noexcept;
+    void reset() noexcept { enabled_ = false; }
+
+private:
+    struct EagerPlace {
+        unsigned index = 0;
+        std::uint32_t offset = 0;
+    };
+
+    void enable() noexcept;
+    std::string_view setup_fault() noexcept;
+    void head_written(const CsrWrite& write) noexcept;
+    std::uint32_t buffer_size(unsigned index) noexcept;
+    /// Nothing if the host has not given the next buffer back.
+    std::optional<EagerPlace> find_place(std::size_t size) noexcept;
+    bool store_eager(EagerPlace place, std::span<const std::byte> bytes) noexcept;
+    bool store_entry(hw::Rhf rhf, std::span<const std::byte> headers) noexcept;
+
+    Cce& cce_;
+    unsigned number_;
+    bool enabled_ = false;
+    // Latched by enable(). The header queue counts dwords.
+    std::uint32_t entry_size_ = 0;
+    std::uint32_t queue_size_ = 0;
+    unsigned first_buffer_ = 0;
+    unsigned buffer_count_ = 0;
+
+    std::uint32_t sequence_ = 1;
+    EagerPlace next_;
+};
+
+}  // namespace ibdk::sim::hfi1

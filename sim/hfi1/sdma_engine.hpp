@@ -1,0 +1,54 @@
+// A send DMA engine.
+#pragma once
+
+#include "drivers/hfi1/hw/sdma.hpp"
+#include "sim/hfi1/egress.hpp"
+
+namespace ibdk::sim::hfi1 {
+
+/// Reads a packet's descriptors and bytes only when the link can take it.
+class SdmaEngine final : public PacketSource {
+public:
+    SdmaEngine(Cce& cce, Egress& egress, unsigned number) noexcept
+        : cce_(cce), egress_(egress), number_(number) {}
+
+    /// Takes writes to its own registers.
+    void written(const CsrWrite& write) noexcept;
+    /// Empties the ring, as `cleanup` and an unfreeze do.
+    void clean_up() noexcept;
+
+    Progress advance() noexcept override;
+
+private:
+    /// The descriptors of one packet.
+    struct Chain {
+        std::array<hw::SdmaDescriptor, hw::max_descriptors_per_packet> descriptors;
+        unsigned count = 0;
+        std::size_t size = 0;  ///< in bytes, with the PBC
+    };
+
+    unsigned ring_size() noexcept;
+    bool running() noexcept;
+    void control_written(const CsrWrite& write) noexcept;
+    void tail_written(const CsrWrite& write) noexcept;
+    std::string_view setup_fault() noexcept;
+
+    /// False if the packet is not all there yet, or if the engine has halted.
+    bool fetch() noexcept;
+    /// Copies the chain's bytes from `skip` on. False if the engine has halted.
+    bool gather(std::size_t skip, std::span<std::byte> out) noexcept;
+    bool fits(hw::Pbc pbc) noexcept;
+    void retire() noexcept;
+    void interrupt(unsigned first_source) noexcept;
+    /// Returns false, for its caller to pass on.
+    bool halt(std::uint64_t error) noexcept;
+    bool reject(std::uint64_t error, std::string_view rule, std::string_view why) noexcept;
+
+    Cce& cce_;
+    Egress& egress_;
+    unsigned number_;
+    unsigned generation_ = 0;  // of the descriptor at the head
+    Chain chain_;
+};
+
+}  // namespace ibdk::sim::hfi1

@@ -1,0 +1,13 @@
+// hfi1-dummy-firmware DIRECTORY: writes the files that the model's silicon profiles accept.
+#include "sim/hfi1/dummy_firmware.hpp"
+
+#include "apps/common/program.hpp"
+
+int main(int argc, char** argv) {
+    return ibdk::app::run_program("hfi1-dummy-firmware", [&] {
+        if (argc != 2)
+            ibdk::app::bad_usage("name one directory");
+        ibdk::sim::hfi1::write_dummy_firmware(argv[1]);
+        return 0;
+    });
+}
