@@ -18,7 +18,8 @@ namespace ibdk::mad {
 
 class Service;
 
-/// The P_Key table for the port with this GUID. The entries after it are emptied.
+/// The P_Key table for the port with this GUID. The entries after it are emptied. On Omni-Path,
+/// which is configured on a cable only, 0x7fff and 0xffff are added to a table that lacks them.
 using PkeyPolicy = std::function<std::vector<Pkey>(Guid port)>;
 
 /// The same table for every port.

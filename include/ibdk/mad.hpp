@@ -23,6 +23,8 @@ class AgentState;
 class Engine;
 
 inline constexpr std::size_t mad_size = 256;
+/// On an Omni-Path port, MADs of base version 0x80 have any length up to this.
+inline constexpr std::size_t max_opa_mad_size = 2048;
 
 /// Where a MAD goes. A directed-route SMP that starts directed needs `ah.dlid = permissive_lid`.
 struct Address {
@@ -38,9 +40,9 @@ struct Address {
 
 /// A MAD to send. All that it points to is copied during Agent::send().
 struct Send {
-    /// From the common header on; zeros pad it to mad_size. The top 32 bits of a request's TID
-    /// are replaced by Agent::id(). An RMPP message (see AgentConfig::rmpp) is its class's
-    /// headers once, then any amount of data.
+    /// From the common header on; zeros pad an InfiniBand MAD to mad_size. The top 32 bits of a
+    /// request's TID are replaced by Agent::id(). An RMPP message (see AgentConfig::rmpp) is its
+    /// class's headers once, then any amount of data.
     std::span<const std::byte> mad{};
     const Address* to = nullptr;
     std::uint64_t cookie = 0;  ///< comes back in the Message that ends this send

@@ -16,14 +16,14 @@ Channel::Channel(PortContext& context, QpType type)
       ring_(std::bit_ceil(context.config.send_depth)),
       mask_(ring_.size() - 1),
       datagrams_(ring_.size()),
-      memory_(ring_.size() * mad_size, context.device->info().numa_node),
+      memory_(ring_.size() * context.largest_mad, context.device->info().numa_node),
       region_(context.pd->register_memory(memory_.bytes(), 0)),
       send_cq_(context.device->create_cq(ring_.size())),
       receives_(context),
       qps_(context, type, send_cq_, receives_) {
     backlogged_.reserve(ring_.size());
     for (std::size_t index = 0; index < ring_.size(); ++index)
-        ring_[index].mad = memory_.data() + index * mad_size;
+        ring_[index].mad = memory_.data() + index * context.largest_mad;
 }
 
 Channel::~Channel() {
@@ -80,7 +80,7 @@ void Channel::post(Lane& lane) noexcept {
         return;
     const Outgoing* out = lane.waiting.front();
     for (std::size_t index = 0; index < count; ++index, out = out->next)
-        datagrams_[index] = {.buffer = region_->sge({out->mad, mad_size}),
+        datagrams_[index] = {.buffer = region_->sge(out->bytes()),
                              .wr_id = reinterpret_cast<std::uintptr_t>(out),
                              .to = {&out->to.ah, out->to.qpn, out->to.qkey},
                              .pkey_index = out->to.pkey_index};
@@ -163,9 +163,15 @@ std::optional<Arrival> Channel::open(const WorkCompletion& completion, Address& 
     }
     ++lane->received;
     ++context_.counters.received;
-    if (completion.byte_len != grh_size + mad_size) [[unlikely]] {
-        ++context_.counters.malformed;
-        return std::nullopt;
+    std::byte* const grh = receives_.grh(completion);
+    const std::size_t length = completion.byte_len - grh_size;
+    if (length != mad_size) [[unlikely]] {
+        if (length < sizeof(umad_hdr) || length > context_.largest_mad) {
+            ++context_.counters.malformed;
+            return std::nullopt;
+        }
+        if (length < mad_size)
+            std::memset(grh + grh_size + length, 0, mad_size - length);
     }
 
     peer = {.ah = {.dlid = completion.slid,
@@ -182,8 +188,7 @@ std::optional<Arrival> Channel::open(const WorkCompletion& completion, Address& 
         context_.resolve(peer);
     }
 
-    std::byte* const grh = receives_.grh(completion);
-    Arrival arrival{std::span<std::byte, mad_size>(grh + grh_size, mad_size), &completion};
+    Arrival arrival{{grh + grh_size, length}, &completion};
     if ((completion.flags & IBV_WC_GRH) != 0) [[unlikely]] {
         arrival.grh = {grh, grh_size};
         reverse_grh(grh, peer.ah);

@@ -4,13 +4,27 @@
 
 #include "lib/mad/qp_set.hpp"
 
+#include <cstring>
+
 namespace ibdk::mad {
 
 /// MADs that are polled, or handed to a handler, at a time.
 inline constexpr std::size_t burst_size = 64;
 
+/// Copies a MAD, padded to mad_size. The usual length has a path of its own, which compiles to a
+/// few moves.
+inline void copy_mad(std::byte* to, std::span<const std::byte> mad) noexcept {
+    if (mad.size() == mad_size) [[likely]] {
+        std::memcpy(to, mad.data(), mad_size);
+    } else {
+        std::memset(to, 0, mad_size);
+        std::memcpy(to, mad.data(), mad.size());
+    }
+}
+
 struct Arrival {
-    std::span<std::byte, mad_size> mad;
+    /// If it is shorter than mad_size, zeros follow it up to that.
+    std::span<std::byte> mad;
     const WorkCompletion* completion = nullptr;  ///< null for a local SMP
     std::span<const std::byte> grh{};
 };
@@ -36,6 +50,7 @@ public:
         Outgoing& out = at(tail_);
         out.ticket = {};
         out.agent = 0;
+        out.length = mad_size;
         out.to = to;
         out.report = out.local = false;
         return out;
@@ -44,7 +59,7 @@ public:
         out.stage = out.local ? Outgoing::Stage::finished : Outgoing::Stage::unrouted;
         out.outcome = Outcome::sent;
         ++tail_;
-        context_.show(Direction::out, {out.mad, mad_size}, out.to);
+        context_.show(Direction::out, out.bytes(), out.to);
     }
 
     void flush() noexcept;

@@ -1,7 +1,7 @@
 // What kind of MAD some bytes are.
 #pragma once
 
-#include "lib/wire/mad.hpp"
+#include "lib/wire/opa_mad.hpp"
 #include "lib/wire/rmpp.hpp"
 
 namespace ibdk::mad {
@@ -19,6 +19,11 @@ inline bool is_response(const MadHeader& header) noexcept {
     return (method & UMAD_METHOD_RESP_MASK) != 0 || method == UMAD_METHOD_TRAP_REPRESS ||
            (header.get(MadHeader::mgmt_class) == UMAD_CLASS_BM &&
             (header.get(MadHeader::attr_mod) & 1) != 0);
+}
+
+/// The most that a MAD of this version holds, and the length of its RMPP segments.
+inline std::size_t full_size(const MadHeader& header) noexcept {
+    return wire::opa::is_opa(header) ? wire::opa::mad_size : wire::mad_size;
 }
 
 /// Whether the MAD, of at least a common header, takes part in an RMPP transfer.

@@ -1,7 +1,7 @@
 #include <ibdk/configurator.hpp>
 
 #include "lib/base/fail.hpp"
-#include "lib/mad/configurator_subnet.hpp"
+#include "lib/mad/configurator_opa.hpp"
 
 #include <algorithm>
 #include <set>
@@ -46,6 +46,12 @@ void wait_for_links(Services services) {
     wait_for(2s, has_link);
 }
 
+std::unique_ptr<SmallFabric> discover(Service& service, std::function<void()> progress) {
+    if (service.device().info().capabilities.omni_path)
+        return std::make_unique<OmniPathCable>(service, std::move(progress));
+    return std::make_unique<SmallSubnet>(service, std::move(progress));
+}
+
 }  // namespace
 
 PkeyPolicy same_pkeys(std::vector<Pkey> table) {
@@ -65,17 +71,17 @@ SubnetReport configure_subnet(Services services, const PkeyPolicy& pkeys) {
     for (Service* service : services) {
         if (is_reached(service) || !can_explore(service))
             continue;
-        SmallSubnet subnet(*service, [services] { poll_all(services); });
-        const std::vector<EndPort> ports = subnet.ports();
+        const auto subnet = discover(*service, [services] { poll_all(services); });
+        const std::vector<EndPort> ports = subnet->ports();
         for (const EndPort& port : ports)
             reached.insert(port.guid);
-        if (subnet.manager()) {
-            report.manager = subnet.manager();
+        if (subnet->manager()) {
+            report.manager = subnet->manager();
             continue;
         }
-        subnet.configure(pkeys);
+        subnet->configure(pkeys);
         report.ports.insert(report.ports.end(), ports.begin(), ports.end());
-        std::ranges::copy(subnet.warnings(), std::back_inserter(report.warnings));
+        std::ranges::copy(subnet->warnings(), std::back_inserter(report.warnings));
     }
 
     for (Service* service : services) {
@@ -116,14 +122,14 @@ void set_pkeys(Services services, Guid port, std::span<const Pkey> table,
     for (Service* service : services) {
         if (!can_explore(service))
             continue;
-        SmallSubnet subnet(*service, progress);
-        const std::vector<EndPort> ports = subnet.ports();
+        const auto subnet = discover(*service, progress);
+        const std::vector<EndPort> ports = subnet->ports();
         if (std::ranges::find(ports, port, &EndPort::guid) == ports.end())
             continue;
-        if (subnet.manager())
+        if (subnet->manager())
             fail(std::errc::operation_not_permitted, "{}: change the partitions there",
-                 *subnet.manager());
-        subnet.set_pkeys(port, table);
+                 *subnet->manager());
+        subnet->set_pkeys(port, table);
         for (Service* local : services)
             if (local->port().state()->guid() == port)
                 local->port().refresh();

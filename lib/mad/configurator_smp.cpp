@@ -13,6 +13,14 @@ using wire::Smp;
 constexpr std::uint32_t timeout_ms = 500;
 constexpr std::uint32_t retries = 3;
 
+template <class Layout, class AnyLid>
+void direct(Layout& smp, const Route& route, AnyLid permissive) {
+    smp.set(Layout::hop_count, route.size())
+        .set(Layout::dr_slid, permissive)
+        .set(Layout::dr_dlid, permissive);
+    std::ranges::copy(route, smp[Layout::initial_path].begin() + 1);
+}
+
 }  // namespace
 
 std::string to_string(const Route& route) {
@@ -27,30 +35,31 @@ SmpClient::SmpClient(Service& service, std::function<void()> progress)
       progress_(std::move(progress)),
       agent_(service, {}, [this](Agent& /*agent*/, std::span<Message> messages) {
           outcome_ = messages.back().outcome;
-          std::ranges::copy(messages.back().mad.first(mad_size), response_.bytes().begin());
+          response_ = {};
+          std::ranges::copy(messages.back().mad, response_.begin());
           return messages.size();
       }) {}
 
 bool SmpClient::exchange(std::uint8_t method, const Route& route, std::uint16_t id,
                          std::uint32_t modifier, std::span<const std::byte> data) {
-    Smp request;
-    request[Smp::header]
-        .set(MadHeader::base_version, UMAD_BASE_VERSION)
+    std::vector<std::byte> request(omni_path() ? data_offset() + data.size() : mad_size);
+    const std::uint8_t version = omni_path() ? wire::opa::version : 1;
+    MadHeader::at(request.data())
+        .set(MadHeader::base_version, version)
         .set(MadHeader::mgmt_class, UMAD_CLASS_SUBN_DIRECTED_ROUTE)
-        .set(MadHeader::class_version, 1)
+        .set(MadHeader::class_version, version)
         .set(MadHeader::method, method)
         .set(MadHeader::tid, next_tid_++)
         .set(MadHeader::attr_id, id)
         .set(MadHeader::attr_mod, modifier);
-    request.set(Smp::hop_count, route.size())
-        .set(Smp::dr_slid, permissive_lid)
-        .set(Smp::dr_dlid, permissive_lid);
-    std::ranges::copy(route, request[Smp::initial_path].begin() + 1);
-    std::ranges::copy(data, request[Smp::data].begin());
+    if (omni_path())
+        direct(wire::opa::Smp::at(request.data()), route, wire::opa::permissive_lid);
+    else
+        direct(Smp::at(request.data()), route, permissive_lid);
+    std::ranges::copy(data, request.begin() + data_offset());
 
     const Address directed{.ah = {.dlid = permissive_lid}};
-    const Send send{
-        .mad = request.bytes(), .to = &directed, .timeout_ms = timeout_ms, .retries = retries};
+    const Send send{.mad = request, .to = &directed, .timeout_ms = timeout_ms, .retries = retries};
     bool taken = false;
     outcome_.reset();
     // The transaction ends by itself well before this.
@@ -67,7 +76,7 @@ bool SmpClient::exchange(std::uint8_t method, const Route& route, std::uint16_t 
     if (outcome_ != Outcome::answered)
         fail(std::errc::io_error, "{} was not sent: {}", describe(method, route, id, modifier),
              outcome_ ? to_string(*outcome_) : to_string(agent_.refusal()));
-    if (const std::uint16_t status = response_.get(Smp::dr_status); status != 0)
+    if (const std::uint16_t status = Smp::at(response_.data()).get(Smp::dr_status); status != 0)
         fail(std::errc::io_error, "{} was refused with status {:#06x}",
              describe(method, route, id, modifier), status);
     return true;

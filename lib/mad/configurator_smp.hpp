@@ -1,9 +1,9 @@
-// Directed-route Gets and Sets, one at a time.
+// Directed-route Gets and Sets, one at a time, in the format of the port's fabric.
 #pragma once
 
 #include <ibdk/mad.hpp>
 
-#include "lib/wire/mad.hpp"
+#include "lib/wire/opa_mad.hpp"
 
 #include <optional>
 
@@ -26,13 +26,13 @@ public:
                                      std::uint32_t modifier = 0) {
         if (!exchange(UMAD_METHOD_GET, route, id, modifier, {}))
             return std::nullopt;
-        return Attribute::at(response_[wire::Smp::data].data());
+        return Attribute::at(&response_[data_offset()]);
     }
 
     template <class Attribute>
     Attribute get(const Route& route, std::uint16_t id, std::uint32_t modifier = 0) {
         insist(UMAD_METHOD_GET, route, id, modifier, {});
-        return Attribute::at(response_[wire::Smp::data].data());
+        return Attribute::at(&response_[data_offset()]);
     }
 
     template <class Attribute>
@@ -41,6 +41,10 @@ public:
     }
 
 private:
+    bool omni_path() const noexcept { return service_.device().info().capabilities.omni_path; }
+    std::size_t data_offset() const noexcept {
+        return omni_path() ? wire::opa::Smp::size : wire::Smp::data.offset;
+    }
     bool exchange(std::uint8_t method, const Route& route, std::uint16_t id, std::uint32_t modifier,
                   std::span<const std::byte> data);
     void insist(std::uint8_t method, const Route& route, std::uint16_t id, std::uint32_t modifier,
@@ -52,7 +56,7 @@ private:
     std::function<void()> progress_;
     std::uint32_t next_tid_ = 1;
     std::optional<Outcome> outcome_;
-    wire::Smp response_;
+    std::array<std::byte, max_opa_mad_size> response_{};
     Agent agent_;
 };
 

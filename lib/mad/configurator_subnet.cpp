@@ -15,8 +15,6 @@ using wire::PortInfo;
 using wire::SwitchInfo;
 
 // These are OpenSM's defaults too. Times are powers of two, in units of 4.096 microseconds.
-constexpr std::uint64_t link_local_prefix = 0xfe80'0000'0000'0000;
-constexpr std::uint8_t subnet_timeout = 18;
 constexpr std::uint8_t switch_packet_life = 18;
 constexpr std::uint8_t head_of_queue_life = 16;
 constexpr std::uint8_t vl_stall_count = 7;

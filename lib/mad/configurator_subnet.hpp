@@ -8,19 +8,38 @@
 
 namespace ibdk::mad {
 
-class SmallSubnet {
+// OpenSM's defaults. The time is a power of two, in units of 4.096 microseconds.
+inline constexpr std::uint64_t link_local_prefix = 0xfe80'0000'0000'0000;
+inline constexpr std::uint8_t subnet_timeout = 18;
+
+/// Its constructor discovers it, with Gets alone, and throws Error if it is too large and has no
+/// manager.
+class SmallFabric {
 public:
-    /// Discovers it, with Gets alone. Throws Error if it is too large and has no manager.
-    SmallSubnet(Service& service, std::function<void()> progress);
+    virtual ~SmallFabric() = default;
 
     /// A line that says where its subnet manager is, if it has one.
     const std::optional<std::string>& manager() const noexcept { return manager_; }
     const std::vector<std::string>& warnings() const noexcept { return warnings_; }
-    std::vector<EndPort> ports() const;
+    virtual std::vector<EndPort> ports() const = 0;
 
-    void configure(const PkeyPolicy& pkeys);
+    virtual void configure(const PkeyPolicy& pkeys) = 0;
     /// `guid` is one of ports().
-    void set_pkeys(Guid guid, std::span<const Pkey> table);
+    virtual void set_pkeys(Guid guid, std::span<const Pkey> table) = 0;
+
+protected:
+    std::optional<std::string> manager_;
+    std::vector<std::string> warnings_;
+};
+
+/// Of InfiniBand.
+class SmallSubnet final : public SmallFabric {
+public:
+    SmallSubnet(Service& service, std::function<void()> progress);
+
+    std::vector<EndPort> ports() const override;
+    void configure(const PkeyPolicy& pkeys) override;
+    void set_pkeys(Guid guid, std::span<const Pkey> table) override;
 
 private:
     /// One end of a link, or the switch's port 0.
@@ -48,8 +67,6 @@ private:
     /// The two ends of each link, side by side. The local port comes first.
     std::vector<End> ends_;
     std::optional<End> switch_;
-    std::optional<std::string> manager_;
-    std::vector<std::string> warnings_;
 };
 
 /// Such as "0000:3b:00.0 port 1".

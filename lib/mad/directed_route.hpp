@@ -2,16 +2,17 @@
 // core/smi.c applies them; an adapter never forwards, so those for switches are left out.
 #pragma once
 
-#include "lib/wire/mad.hpp"
+#include "lib/wire/opa_mad.hpp"
 
 namespace ibdk::mad {
 
-enum class Route : std::uint8_t { invalid, wire, local };
+enum class Heading : std::uint8_t { invalid, wire, local };
 
-/// Advances the hop pointer of an SMP that is sent from `port`, and says where it goes.
-Route route_departure(wire::Smp& smp, std::uint8_t port) noexcept;
+/// Advances the hop pointer of an SMP, InfiniBand's or Omni-Path's, that is sent from `port`, and
+/// says where it goes.
+Heading route_departure(std::span<std::byte> smp, std::uint8_t port) noexcept;
 
 /// Records the last hop of an SMP that came in at `port`. False if its path does not end here.
-bool route_arrival(wire::Smp& smp, std::uint8_t port) noexcept;
+bool route_arrival(std::span<std::byte> smp, std::uint8_t port) noexcept;
 
 }  // namespace ibdk::mad

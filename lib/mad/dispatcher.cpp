@@ -48,7 +48,7 @@ std::size_t Dispatcher::receive(Channel& channel) noexcept {
 }
 
 void Dispatcher::receive_local(Channel& smi, const Outgoing& out) noexcept {
-    const Arrival arrival{std::span<std::byte, mad_size>(out.mad, mad_size)};
+    const Arrival arrival{out.bytes()};
     const Address peer{.ah = {.dlid = permissive_lid}, .qpn = smi_qpn, .qkey = 0};
     context_.show(Direction::in, arrival.mad, peer);
     dispatch(smi, arrival, peer);
@@ -57,10 +57,12 @@ void Dispatcher::receive_local(Channel& smi, const Outgoing& out) noexcept {
 inline bool Dispatcher::admit(const Channel& channel, const Arrival& arrival) const noexcept {
     const MadHeader& header = MadHeader::at(arrival.mad.data());
     const std::uint8_t mgmt_class = header.get(MadHeader::mgmt_class);
-    return header.get(MadHeader::base_version) == UMAD_BASE_VERSION &&
-           is_subnet_management(mgmt_class) == channel.is_smi() &&
+    const bool known_version = header.get(MadHeader::base_version) == UMAD_BASE_VERSION
+                                   ? arrival.mad.size() == mad_size
+                                   : context_.omni_path && wire::opa::is_opa(header);
+    return known_version && is_subnet_management(mgmt_class) == channel.is_smi() &&
            (mgmt_class != UMAD_CLASS_SUBN_DIRECTED_ROUTE ||
-            route_arrival(wire::Smp::at(arrival.mad.data()), context_.port.number()));
+            route_arrival(arrival.mad, context_.port.number()));
 }
 
 inline void Dispatcher::dispatch(Channel& channel, const Arrival& arrival,
@@ -188,22 +190,26 @@ bool Dispatcher::offer_to_adapter(Channel& channel, const Arrival& arrival,
     const MadHeader& header = MadHeader::at(arrival.mad.data());
     // The adapter looks a QP's key up as it sends. What it holds must leave before the table
     // changes, or it would leave on whichever partition takes the index.
-    const bool sets_pkeys = sets(header, UMAD_SM_ATTR_PKEY_TABLE);
+    const bool sets_pkeys = sets(header, UMAD_SM_ATTR_PKEY_TABLE) ||
+                            (context_.omni_path && sets(header, wire::opa::attribute::aggregate));
     if (sets_pkeys)
         gsi_.quiesce();
 
-    alignas(umad_hdr) std::array<std::byte, mad_size> answer{};
+    alignas(umad_hdr) std::array<std::byte, max_opa_mad_size> room{};
+    const std::span answer(room.data(), full_size(header));
+    std::size_t length = mad_size;
     try {
-        const MadVerdict verdict =
-            context_.port.process_mad(arrival.mad, answer, arrival.completion, arrival.grh);
+        const MadVerdict verdict = context_.port.process_mad(
+            arrival.mad, answer, arrival.completion, arrival.grh, &length);
         if (verdict == MadVerdict::declined)
             return false;
         ++context_.counters.adapter_handled;
         if (verdict == MadVerdict::replied)
-            reply(channel, arrival, peer, answer);
+            reply(channel, arrival, peer, answer.first(length));
         // Events come too late for the next send, and a move to Armed raises none.
         if (sets_pkeys || sets(header, UMAD_SM_ATTR_PORT_INFO) ||
-            sets(header, UMAD_SM_ATTR_GUID_INFO)) {
+            sets(header, UMAD_SM_ATTR_GUID_INFO) ||
+            sets(header, wire::opa::attribute::port_state_info)) {
             context_.port.refresh();
             context_.follow_port();
         }
@@ -216,26 +222,26 @@ bool Dispatcher::offer_to_adapter(Channel& channel, const Arrival& arrival,
 }
 
 void Dispatcher::reply(Channel& channel, const Arrival& request, const Address& peer,
-                       std::span<std::byte, mad_size> mad) noexcept {
+                       std::span<std::byte> mad) noexcept {
     const MadHeader& header = MadHeader::at(mad.data());
-    wire::Smp& smp = wire::Smp::at(mad.data());
     const bool directed = header.get(MadHeader::mgmt_class) == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
     if (directed)
-        smp.set(wire::Smp::returning, true);
+        wire::Smp::at(mad.data()).set(wire::Smp::returning, true);
     if (request.completion == nullptr) {
         context_.show(Direction::in, mad, peer);
         return take_response({mad}, peer);
     }
 
-    const Route route = directed ? route_departure(smp, context_.port.number()) : Route::wire;
-    if (route == Route::invalid) {
+    const Heading route = directed ? route_departure(mad, context_.port.number()) : Heading::wire;
+    if (route == Heading::invalid) {
         ++context_.counters.malformed;
     } else if (channel.full()) {
         ++context_.counters.overflows;
     } else {
         Outgoing& out = channel.prepare(peer);
-        std::memcpy(out.mad, mad.data(), mad_size);
-        out.local = route == Route::local;
+        copy_mad(out.mad, mad);
+        out.length = mad.size();
+        out.local = route == Heading::local;
         channel.commit(out);
     }
 }

@@ -33,7 +33,7 @@ private:
                    const Address& peer) noexcept;
     bool offer_to_adapter(Channel& channel, const Arrival& arrival, const Address& peer) noexcept;
     void reply(Channel& channel, const Arrival& request, const Address& peer,
-               std::span<std::byte, mad_size> mad) noexcept;
+               std::span<std::byte> mad) noexcept;
     void post(AgentState& agent, const Arrival& arrival, const Message& message) noexcept;
 
     PortContext& context_;

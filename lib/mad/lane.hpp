@@ -25,12 +25,15 @@ struct Outgoing {
         outcome = how;
     }
 
-    std::byte* mad = nullptr;  ///< mad_size bytes of registered memory
+    std::span<std::byte> bytes() const noexcept { return {mad, length}; }
+
+    std::byte* mad = nullptr;  ///< registered memory, with room for the port's largest
     Lane* lane = nullptr;      ///< while waiting or posted
     Outgoing* next = nullptr;  ///< in that lane
     Ticket ticket;
     std::uint64_t cookie = 0;
     std::uint32_t agent = 0;  ///< who hears of its end, if it is part of no transaction
+    std::uint32_t length = 0;
     Address to;
     Stage stage = Stage::finished;
     Outcome outcome = Outcome::sent;

@@ -1,13 +1,13 @@
 #include "lib/mad/mailroom.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 namespace ibdk::mad {
 
 void Mailroom::post_copy(AgentState& agent, Message message) noexcept {
-    std::memcpy(copies_[count_].data(), message.mad.data(), mad_size);
-    message.mad = copies_[count_];
+    std::byte* const copy = &copies_[copies_.size() / capacity * count_];
+    copy_mad(copy, message.mad);
+    message.mad = {copy, message.mad.size()};
     post(agent, message);
 }
 

@@ -8,7 +8,8 @@ namespace ibdk::mad {
 
 class Mailroom {
 public:
-    explicit Mailroom(Counters& counters) noexcept : counters_(counters) {}
+    explicit Mailroom(PortContext& context)
+        : counters_(context.counters), copies_(capacity * context.largest_mad) {}
 
     /// Whether to deliver() before the next step, which may post two messages.
     bool full() const noexcept { return count_ >= burst_size; }
@@ -41,7 +42,7 @@ private:
     std::size_t count_ = 0;
     std::array<AgentState*, capacity> addressees_{};
     std::array<Message, capacity> messages_;
-    alignas(64) std::array<std::array<std::byte, mad_size>, capacity> copies_{};
+    std::vector<std::byte> copies_;
     std::vector<std::vector<std::byte>> whole_;
     std::vector<AgentState*> backlogged_;
     std::vector<std::unique_ptr<AgentState>> buried_;

@@ -2,6 +2,7 @@ ibdk_sources += files(
     'agent_table.cpp',
     'channel.cpp',
     'configurator.cpp',
+    'configurator_opa.cpp',
     'configurator_smp.cpp',
     'configurator_subnet.cpp',
     'datagram_queue.cpp',

@@ -32,6 +32,8 @@ PortContext::PortContext(std::shared_ptr<Device> owner, unsigned number,
       port(infiniband_port(*device, number)),
       clock(device->clock()),
       config(checked(limits)),
+      omni_path(device->info().capabilities.omni_path),
+      largest_mad(omni_path ? max_opa_mad_size : mad_size),
       pd(device->create_pd()) {
     take_state();
 }

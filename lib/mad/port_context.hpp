@@ -52,6 +52,8 @@ public:
     Port& port;
     Clock& clock;
     const ServiceConfig config;
+    const bool omni_path;
+    const std::size_t largest_mad;
     const std::shared_ptr<ProtectionDomain> pd;
     Counters counters;
 

@@ -6,7 +6,8 @@ namespace ibdk::mad {
 
 ReceivePool::ReceivePool(const PortContext& context)
     : depth_(context.config.receive_depth),
-      memory_(depth_ * stride, context.device->info().numa_node),
+      largest_mad_(context.largest_mad),
+      memory_(depth_ * (64 + largest_mad_), context.device->info().numa_node),
       region_(context.pd->register_memory(memory_.bytes(), IBV_ACCESS_LOCAL_WRITE)),
       cq_(context.device->create_cq(depth_)),
       spare_(depth_) {
@@ -14,7 +15,7 @@ ReceivePool::ReceivePool(const PortContext& context)
 }
 
 void ReceivePool::add_spare(std::uint64_t index) noexcept {
-    spare_[spare_count_++] = {region_->sge({buffer(index), grh_size + mad_size}), index};
+    spare_[spare_count_++] = {region_->sge({buffer(index), grh_size + largest_mad_}), index};
 }
 
 std::size_t ReceivePool::poll(std::span<WorkCompletion> out) noexcept {

@@ -29,15 +29,14 @@ public:
     }
 
 private:
-    // Each MAD starts a cache line, with room for the GRH at the end of the line before.
-    static constexpr std::size_t stride = 64 + mad_size;
-
+    /// Each MAD starts a cache line, with room for the GRH at the end of the line before.
     std::byte* buffer(std::uint64_t index) const noexcept {
-        return memory_.data() + index * stride + 64 - grh_size;
+        return memory_.data() + index * (64 + largest_mad_) + 64 - grh_size;
     }
     void add_spare(std::uint64_t index) noexcept;
 
     std::uint32_t depth_;
+    std::size_t largest_mad_;
     Buffer memory_;
     std::shared_ptr<MemoryRegion> region_;
     std::shared_ptr<CompletionQueue> cq_;

@@ -4,19 +4,9 @@
 #include <ibdk/mad.hpp>
 
 #include "lib/mad/classify.hpp"
+#include "lib/wire/pm_attributes.hpp"
 
 namespace ibdk::mad {
-
-struct Redirection : wire::BigEndianLayout<Redirection, 40> {
-    static constexpr Nested<0x08, Gid> gid{};
-    static constexpr Field<0x18, 31, 24, std::uint8_t> traffic_class{};
-    static constexpr Field<0x18, 23, 20, std::uint8_t> sl{};
-    static constexpr Field<0x18, 19, 0> flow_label{};
-    static constexpr Field<0x1c, 31, 16, Lid> lid{};
-    static constexpr Field<0x1c, 15, 0, Pkey> pkey{};
-    static constexpr Field<0x20, 23, 0, Qpn> qpn{};
-    static constexpr Field<0x24, 31, 0> qkey{};
-};
 
 /// Where a class's attribute starts.
 constexpr std::size_t attribute_offset(std::uint8_t mgmt_class) noexcept {
@@ -30,23 +20,26 @@ constexpr std::size_t attribute_offset(std::uint8_t mgmt_class) noexcept {
 }
 
 /// Points `to` where `response` says. False, changing nothing, if it gives only a GID, which
-/// takes a path query to follow.
+/// takes a path query to follow, or is in Omni-Path's layout.
 inline bool apply_redirection(const std::byte* response, Address& to) noexcept {
-    const std::uint8_t mgmt_class = MadHeader::at(response).get(MadHeader::mgmt_class);
-    const Redirection& target = Redirection::at(response + attribute_offset(mgmt_class));
-    if (is_subnet_management(mgmt_class) || target.get(Redirection::lid) == Lid{0})
+    using wire::ClassPortInfo;
+    const MadHeader& header = MadHeader::at(response);
+    const std::uint8_t mgmt_class = header.get(MadHeader::mgmt_class);
+    const ClassPortInfo& target = ClassPortInfo::at(response + attribute_offset(mgmt_class));
+    if (is_subnet_management(mgmt_class) || wire::opa::is_opa(header) ||
+        target.get(ClassPortInfo::redirect_lid) == Lid{0})
         return false;
-    to.ah = {.dlid = target.get(Redirection::lid),
-             .sl = target.get(Redirection::sl),
+    to.ah = {.dlid = target.get(ClassPortInfo::redirect_lid),
+             .sl = target.get(ClassPortInfo::redirect_sl),
              .src_path_bits = to.ah.src_path_bits,
-             .is_global = target[Redirection::gid] != Gid{},
+             .is_global = target[ClassPortInfo::redirect_gid] != Gid{},
              .hop_limit = 0xff,
-             .traffic_class = target.get(Redirection::traffic_class),
-             .flow_label = target.get(Redirection::flow_label),
-             .dgid = target[Redirection::gid]};
-    to.qpn = target.get(Redirection::qpn);
-    to.qkey = target.get(Redirection::qkey);
-    if (const Pkey pkey = target.get(Redirection::pkey); pkey.valid())
+             .traffic_class = target.get(ClassPortInfo::redirect_traffic_class),
+             .flow_label = target.get(ClassPortInfo::redirect_flow_label),
+             .dgid = target[ClassPortInfo::redirect_gid]};
+    to.qpn = target.get(ClassPortInfo::redirect_qp);
+    to.qkey = target.get(ClassPortInfo::redirect_qkey);
+    if (const Pkey pkey = target.get(ClassPortInfo::redirect_pkey); pkey.valid())
         to.pkey = pkey;
     return true;
 }

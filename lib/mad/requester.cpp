@@ -20,20 +20,13 @@ void stamp(MadHeader& header, const AgentState& agent) noexcept {
                    std::uint64_t{agent.id} << 32 | (header.get(MadHeader::tid) & 0xffff'ffff));
 }
 
-void copy_padded(std::byte* to, std::span<const std::byte> mad) noexcept {
-    if (mad.size() == mad_size) [[likely]] {
-        std::memcpy(to, mad.data(), mad_size);
-    } else {
-        std::memset(to, 0, mad_size);
-        std::ranges::copy(mad, to);
-    }
-}
-
 // Whatever reaches a WQE must fit its field, or it would spill into the next.
-bool well_formed(const Address& to, bool smp, const PortState& port) noexcept {
+bool well_formed(const Address& to, bool smp, const PortContext& context) noexcept {
     const AddressHandle& ah = to.ah;
-    return ah.sl <= 15 && ah.src_path_bits <= 0x7f && (smp || raw(to.qpn) <= 0xff'ffff) &&
-           (!ah.is_global || (ah.flow_label <= 0xf'ffff && ah.sgid_index < port.gids.size()));
+    return ah.sl <= (context.omni_path ? 31 : 15) && ah.src_path_bits <= 0x7f &&
+           (smp || raw(to.qpn) <= 0xff'ffff) &&
+           (!ah.is_global ||
+            (ah.flow_label <= 0xf'ffff && ah.sgid_index < context.state().gids.size()));
 }
 
 }  // namespace
@@ -43,7 +36,7 @@ Requester::Requester(PortContext& context, Channel* smi, Channel& gsi, Mailroom&
       smi_(smi),
       gsi_(gsi),
       mailroom_(mailroom),
-      table_(context.config.max_transactions),
+      table_(context.config.max_transactions, context.largest_mad),
       timers_(context.clock.now()) {}
 
 std::size_t Requester::send(AgentState& agent, std::span<const Send> burst) noexcept {
@@ -67,26 +60,29 @@ inline SendRefusal Requester::submit(AgentState& agent, const Send& send,
     Channel* const channel = channel_for(mgmt_class);
     if (channel == nullptr)
         return SendRefusal::no_smi;
-    if (!well_formed(*send.to, channel->is_smi(), context_.state()))
+    const bool opa = wire::opa::is_opa(MadHeader::at(send.mad.data()));
+    if (!well_formed(*send.to, channel->is_smi(), context_) || (opa && !context_.omni_path))
         return SendRefusal::malformed;
     if (channel->crowded() || agent.outstanding >= agent.config.max_outstanding)
         return SendRefusal::busy;
     if (agent.config.rmpp && is_rmpp(send.mad)) [[unlikely]]
         return submit_transfer(agent, send, now);
-    if (send.mad.size() > mad_size)
+    if (send.mad.size() > (opa ? max_opa_mad_size : mad_size))
         return SendRefusal::malformed;
 
     Outgoing& out = channel->prepare(*send.to);
-    copy_padded(out.mad, send.mad);
+    copy_mad(out.mad, send.mad);
+    if (opa)
+        out.length = send.mad.size();
     MadHeader& header = MadHeader::at(out.mad);
     stamp(header, agent);
     if (channel->is_smi()) {
         out.to = {.ah = send.to->ah, .qpn = smi_qpn, .qkey = 0};
         if (mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE) {
-            const Route route = route_departure(wire::Smp::at(out.mad), context_.port.number());
-            if (route == Route::invalid)
+            const Heading route = route_departure(out.bytes(), context_.port.number());
+            if (route == Heading::invalid)
                 return SendRefusal::bad_route;
-            out.local = route == Route::local;
+            out.local = route == Heading::local;
         }
     } else {
         context_.resolve(out.to);
@@ -105,7 +101,8 @@ inline SendRefusal Requester::submit(AgentState& agent, const Send& send,
             return SendRefusal::busy;
         Transaction& transaction = open(agent, key, send, out.to);
         transaction.local = out.local;
-        std::memcpy(transaction.mad.data(), out.mad, mad_size);
+        transaction.mad = {transaction.mad.data(), out.length};
+        copy_mad(transaction.mad.data(), out.bytes());
         timers_.start(transaction, now + milliseconds(send.timeout_ms));
         out.ticket = transaction.ticket();
     }
@@ -177,7 +174,8 @@ void Requester::transmit(Transaction& transaction) noexcept {
         return;
     }
     Outgoing& out = channel.prepare(transaction.to);
-    std::memcpy(out.mad, transaction.mad.data(), mad_size);
+    copy_mad(out.mad, transaction.mad);
+    out.length = transaction.mad.size();
     out.ticket = transaction.ticket();
     out.local = transaction.local;
     channel.commit(out);
@@ -230,7 +228,7 @@ std::size_t Requester::pump(Transaction& transaction) noexcept {
     std::size_t count = 0;
     for (; transaction.rmpp->window_open() && !gsi_.crowded(); ++count) {
         Outgoing& out = gsi_.prepare(transaction.to);
-        transaction.rmpp->write_next(out.mad);
+        out.length = transaction.rmpp->write_next(out.mad);
         out.ticket = transaction.ticket();
         gsi_.commit(out);
     }

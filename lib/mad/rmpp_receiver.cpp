@@ -24,8 +24,8 @@ RmppReceiver::Key RmppReceiver::key_of(const std::byte* mad, const Address& peer
             header.get(MadHeader::method)};
 }
 
-RmppReceiver::Result RmppReceiver::take(std::span<const std::byte, mad_size> mad,
-                                        const Address& peer, Interest interest) noexcept {
+RmppReceiver::Result RmppReceiver::take(std::span<const std::byte> mad, const Address& peer,
+                                        Interest interest) noexcept {
     const RmppHeader& header = RmppHeader::at(mad.data());
     const std::uint32_t segment = header.get(RmppHeader::segment_number);
     if (header.get(RmppHeader::status) != RmppStatus::normal)
@@ -65,15 +65,17 @@ RmppReceiver::Result RmppReceiver::take(std::span<const std::byte, mad_size> mad
 }
 
 RmppReceiver::Result RmppReceiver::append(Transfer& transfer,
-                                          std::span<const std::byte, mad_size> mad) noexcept {
+                                          std::span<const std::byte> mad) noexcept {
     const RmppHeader& header = RmppHeader::at(mad.data());
     const bool last = header.get(RmppHeader::last);
     const std::size_t headers_size = wire::rmpp_headers_size(transfer.key.mgmt_class);
     const std::size_t begin = transfer.received == 0 ? 0 : headers_size;
-    const std::size_t end =
-        last ? std::clamp(RmppHeader::size + header.get(RmppHeader::payload_length), headers_size,
-                          mad_size)
-             : mad_size;
+    std::size_t end = full_size(header[RmppHeader::header]);
+    if (last)
+        end = std::clamp(RmppHeader::size + header.get(RmppHeader::payload_length), headers_size,
+                         end);
+    if (end > mad.size())
+        return refuse(mad.data(), transfer.peer, RmppStatus::inconsistent_length);
 
     const std::size_t cost = end - begin + (transfer.received == 0 ? sizeof(Transfer) : 0);
     if (charged_ + cost > context_.config.max_rmpp_bytes)

@@ -26,8 +26,7 @@ public:
         : context_(context), channel_(channel) {}
 
     /// Takes a DATA packet, and acknowledges it when that is due.
-    Result take(std::span<const std::byte, mad_size> mad, const Address& peer,
-                Interest interest) noexcept;
+    Result take(std::span<const std::byte> mad, const Address& peer, Interest interest) noexcept;
     /// Forgets the transfer that a sender's ABORT names. False if none is under way.
     bool abandon(const std::byte* mad, const Address& peer) noexcept;
     void expire(Clock::Duration now) noexcept;
@@ -59,7 +58,7 @@ private:
 
     static Key key_of(const std::byte* mad, const Address& peer) noexcept;
 
-    Result append(Transfer& transfer, std::span<const std::byte, mad_size> mad) noexcept;
+    Result append(Transfer& transfer, std::span<const std::byte> mad) noexcept;
     Result refuse(const std::byte* mad, const Address& peer, wire::RmppStatus status) noexcept;
     void acknowledge(Transfer& transfer, const std::byte* mad) noexcept;
     void keep(Transfer& transfer, TimerList& list) noexcept;

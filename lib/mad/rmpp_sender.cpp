@@ -8,15 +8,16 @@ using wire::RmppStatus;
 
 RmppSender::RmppSender(std::span<const std::byte> message)
     : message_(message.begin(), message.end()),
+      segment_size_(full_size(MadHeader::at(message.data()))),
       headers_size_(
           wire::rmpp_headers_size(MadHeader::at(message.data()).get(MadHeader::mgmt_class))),
       segments_(std::max<std::size_t>(1, (message.size() - headers_size_ + data_per_segment() - 1) /
                                              data_per_segment())) {}
 
-void RmppSender::write_next(std::byte* mad) noexcept {
+std::size_t RmppSender::write_next(std::byte* mad) noexcept {
     const std::size_t offset = headers_size_ + sent_++ * data_per_segment();
     const std::size_t length = std::min(data_per_segment(), message_.size() - offset);
-    std::memset(mad, 0, wire::mad_size);
+    std::memset(mad, 0, segment_size_);
     std::memcpy(mad, message_.data(), headers_size_);
     std::memcpy(mad + headers_size_, message_.data() + offset, length);
 
@@ -38,6 +39,7 @@ void RmppSender::write_next(std::byte* mad) noexcept {
         .set(RmppHeader::last, sent_ == segments_)
         .set(RmppHeader::segment_number, sent_)
         .set(RmppHeader::payload_length, payload);
+    return segment_size_;
 }
 
 RmppStatus RmppSender::acknowledge(std::uint32_t segment, std::uint32_t window_last) noexcept {

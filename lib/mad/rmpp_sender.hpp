@@ -17,8 +17,8 @@ public:
     bool complete() const noexcept { return acknowledged_ == segments_; }
     bool window_open() const noexcept { return sent_ < segments_ && sent_ < window_last_; }
 
-    /// Writes the next segment, of mad_size bytes. The window must be open.
-    void write_next(std::byte* mad) noexcept;
+    /// Writes the next segment, and returns its length. The window must be open.
+    std::size_t write_next(std::byte* mad) noexcept;
     /// Takes an ACK. Anything but `normal` is the reason to abort.
     wire::RmppStatus acknowledge(std::uint32_t segment, std::uint32_t window_last) noexcept;
     /// Goes back to the first segment that is not acknowledged.
@@ -27,9 +27,10 @@ public:
     void restart() noexcept;
 
 private:
-    std::size_t data_per_segment() const noexcept { return wire::mad_size - headers_size_; }
+    std::size_t data_per_segment() const noexcept { return segment_size_ - headers_size_; }
 
     std::vector<std::byte> message_;
+    std::size_t segment_size_;
     std::size_t headers_size_;
     std::uint32_t segments_;
     std::uint32_t sent_ = 0;

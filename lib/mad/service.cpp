@@ -15,7 +15,7 @@ public:
                   : nullptr),
           gsi(context, QpType::gsi),
           agents(context.clock.now().count() >> 10),
-          mailroom(context.counters),
+          mailroom(context),
           requester(context, smi.get(), gsi, mailroom),
           dispatcher(context, gsi, agents, requester, mailroom) {}
 
@@ -113,7 +113,7 @@ void Engine::conclude(Channel& channel, const Outgoing& out) noexcept {
         if (Transaction* const transaction = redeem(out.ticket))
             requester.end(*transaction, out.outcome);
         else if (AgentState* const agent = agents.find(out.agent))
-            mailroom.post_copy(*agent, {{out.mad, mad_size}, out.cookie, out.to, out.outcome});
+            mailroom.post_copy(*agent, {out.bytes(), out.cookie, out.to, out.outcome});
     }
     if (out.local)
         dispatcher.receive_local(channel, out);

@@ -45,7 +45,7 @@ struct Transaction : Timer {
     bool pumping = false;             ///< its RMPP window is open, and it waits for room
     Outcome outcome = Outcome::sent;  ///< once it has ended
     Address to;
-    std::array<std::byte, mad_size> mad{};  ///< as sent, unless `rmpp` holds it
+    std::span<std::byte> mad;  ///< as sent, unless `rmpp` holds it
 };
 
 /// The transaction, or null if it has ended.
@@ -56,12 +56,16 @@ inline Transaction* redeem(const Ticket& ticket) noexcept {
 
 class TransactionTable {
 public:
-    explicit TransactionTable(std::uint32_t capacity)
+    TransactionTable(std::uint32_t capacity, std::size_t largest_mad)
         : pool_(capacity),
+          mads_(std::make_unique_for_overwrite<Line[]>(capacity * largest_mad / sizeof(Line))),
           buckets_(std::bit_ceil(capacity) * 2),
           shift_(64 - std::countr_zero(buckets_.size())) {
-        for (Transaction& transaction : pool_)
+        auto* room = reinterpret_cast<std::byte*>(mads_.get());
+        for (Transaction& transaction : pool_) {
             transaction.next = std::exchange(free_, &transaction);
+            transaction.mad = {std::exchange(room, room + largest_mad), mad_size};
+        }
     }
 
     bool full() const noexcept { return free_ == nullptr; }
@@ -111,11 +115,16 @@ public:
     }
 
 private:
+    struct alignas(64) Line {
+        std::array<std::byte, 64> bytes;
+    };
+
     Transaction*& bucket(std::uint64_t tid) noexcept {
         return buckets_[tid * 0x9e37'79b9'7f4a'7c15 >> shift_];
     }
 
     std::vector<Transaction> pool_;
+    std::unique_ptr<Line[]> mads_;  // left untouched, so that those never used cost no memory
     std::vector<Transaction*> buckets_;
     int shift_;
     Transaction* free_ = nullptr;  // a stack, so that a light load stays in the cache

@@ -12,6 +12,7 @@ enum class RmppStatus : std::uint8_t {
     normal = 0,
     resources_exhausted = 1,
     total_time_too_long = 118,
+    inconsistent_length = 119,
     inconsistent_first = 120,
     bad_type = 121,
     window_too_small = 122,
@@ -35,9 +36,6 @@ struct RmppHeader : BigEndianLayout<RmppHeader, 36> {
     static constexpr Field<0x20, 31, 0> new_window_last{};  // ACK
     static constexpr Bytes<0x18, 12> rmpp_fields{};
 };
-
-/// What payload_length counts of a full segment: the class's own header and the data.
-inline constexpr std::size_t rmpp_payload_size = mad_size - RmppHeader::size;
 
 /// The header of the vendor classes 0x30 to 0x4f.
 struct VendorHeader : BigEndianLayout<VendorHeader, 40> {

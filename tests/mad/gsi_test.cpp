@@ -21,7 +21,8 @@ using testing::Field;
 std::vector<std::string> infiniband_chips() {
     std::vector<std::string> chips = sim::Simulation::chip_names();
     std::erase_if(chips, [](const std::string& chip) {
-        return chip.find(':') == std::string::npos || chip.ends_with("ethernet");
+        return chip.find(':') == std::string::npos || chip.ends_with("ethernet") ||
+               chip.starts_with("hfi1");
     });
     return chips;
 }

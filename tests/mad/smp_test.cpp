@@ -144,9 +144,9 @@ TEST(DirectedRoute, NoHopPointerOrCountLeadsOutsideThePaths) {
                 .set(Smp::dr_slid, permissive_lid)
                 .set(Smp::dr_dlid, permissive_lid);
             Smp outbound = smp;
-            ASSERT_EQ(mad::route_arrival(outbound, 1),
+            ASSERT_EQ(mad::route_arrival(outbound.bytes(), 1),
                       count < 64 && (pointer == count || pointer == count + 1));
-            ASSERT_EQ(mad::route_arrival(smp.set(Smp::returning, true), 1),
+            ASSERT_EQ(mad::route_arrival(smp.set(Smp::returning, true).bytes(), 1),
                       count < 64 && pointer <= 1);
         }
     }

@@ -1,0 +1,97 @@
+#include "drivers/hfi1/agents.hpp"
+
+#include "lib/base/fail.hpp"
+
+namespace ibdk::hfi1 {
+namespace {
+
+namespace opa = wire::opa;
+using wire::MadHeader;
+
+std::size_t data_offset(const MadHeader& header) noexcept {
+    if (!opa::is_opa(header))
+        return wire::Smp::data.offset;
+    switch (header.get(MadHeader::mgmt_class)) {
+    case UMAD_CLASS_SUBN_DIRECTED_ROUTE: return opa::Smp::size;
+    case UMAD_CLASS_SUBN_LID_ROUTED: return opa::Smp::lid_routed_size;
+    default: return MadHeader::size;
+    }
+}
+
+}  // namespace
+
+/// Management takes a full member of the default partition, or the port itself (Linux's
+/// opa_smp_check() and hfi1_pkey_validation_pma()). InfiniBand's counters are open to all.
+bool Agents::may_manage(const MadHeader& header, const WorkCompletion& arrival) const noexcept {
+    const PortSettings& settings = port_.settings();
+    const bool own = settings.lid != 0 && raw(arrival.slid) == settings.lid;
+    if (header.get(MadHeader::mgmt_class) != UMAD_CLASS_PERF_MGMT)
+        return arrival.pkey == default_pkey || (own && arrival.pkey.admits(default_pkey));
+    return !opa::is_opa(header) || own || arrival.pkey == default_pkey ||
+           (arrival.pkey == opa::limited_management_pkey &&
+            std::ranges::count(settings.pkeys, default_pkey) == 0);
+}
+
+MadVerdict Agents::process(std::span<const std::byte> mad, std::span<std::byte> reply,
+                           const WorkCompletion* arrival, std::size_t* reply_size) {
+    if (mad.size() < MadHeader::size)
+        reject("process_mad: {} bytes are less than a MAD's header", mad.size());
+    const MadHeader request = MadHeader::at(mad.data());
+    const bool is_opa = opa::is_opa(request);
+    const std::size_t room = is_opa ? opa::mad_size : wire::mad_size;
+    if (mad.size() > room || reply.size() < room)
+        reject("process_mad: the MAD may have {} bytes, and the reply needs room for that", room);
+
+    const std::uint8_t mgmt_class = request.get(MadHeader::mgmt_class);
+    const std::uint8_t method = request.get(MadHeader::method);
+    const bool smp =
+        mgmt_class == UMAD_CLASS_SUBN_LID_ROUTED || mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+    if ((!smp && mgmt_class != UMAD_CLASS_PERF_MGMT) ||
+        (method != UMAD_METHOD_GET && method != UMAD_METHOD_SET))
+        return MadVerdict::declined;
+    const std::size_t offset = data_offset(request);
+    if (mad.size() < offset)
+        return MadVerdict::consumed;
+    if (arrival != nullptr && !may_manage(request, *arrival)) {
+        performance_.count_constraint_error();
+        return MadVerdict::consumed;
+    }
+    const std::optional<std::uint64_t> m_key =
+        smp && arrival != nullptr ? std::optional(opa::Smp::at(mad.data()).get(opa::Smp::m_key))
+                                  : std::nullopt;
+    if (smp && !subnet_.admit(method == UMAD_METHOD_SET, m_key))
+        return MadVerdict::consumed;
+    if (smp && request.get(MadHeader::attr_id) == UMAD_SM_ATTR_SM_INFO)
+        return MadVerdict::declined;
+
+    std::memmove(reply.data(), mad.data(), mad.size());
+    std::ranges::fill(reply.first(room).subspan(mad.size()), std::byte{});
+    Exchange exchange{.set = method == UMAD_METHOD_SET,
+                      .attribute = request.get(MadHeader::attr_id),
+                      .modifier = request.get(MadHeader::attr_mod),
+                      .data = reply.first(room).subspan(offset),
+                      .given = mad.size() - offset};
+    std::uint16_t status = 0;
+    try {
+        if (request.get(MadHeader::class_version) != request.get(MadHeader::base_version))
+            throw BadRequest{UMAD_STATUS_BAD_VERSION};
+        if (smp)
+            is_opa ? subnet_.handle(exchange) : subnet_.handle_infiniband(exchange);
+        else
+            is_opa ? performance_.handle(exchange) : performance_.handle_infiniband(exchange);
+    } catch (const BadRequest& refusal) {
+        status = refusal.status;
+        exchange.length = std::max(exchange.length, exchange.given);
+    }
+
+    if (mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE)
+        status |= UMAD_SMP_DIRECTION;
+    MadHeader::at(reply.data())
+        .set(MadHeader::method, UMAD_METHOD_GET_RESP)
+        .set(MadHeader::status, status);
+    if (is_opa && reply_size != nullptr)
+        *reply_size = offset + exchange.length;
+    return MadVerdict::replied;
+}
+
+}  // namespace ibdk::hfi1

@@ -1,0 +1,54 @@
+// The performance management agent. Counters that the driver does not keep read as zero: those of
+// single lanes, of waiting and congestion, and of the physical layer.
+#pragma once
+
+#include "drivers/hfi1/agents/exchange.hpp"
+#include "drivers/hfi1/managed_port.hpp"
+
+namespace ibdk::hfi1 {
+
+class PerformanceAgent {
+public:
+    explicit PerformanceAgent(ManagedPort& port) noexcept : port_(port) {}
+
+    /// These throw BadRequest.
+    void handle(Exchange& exchange);
+    void handle_infiniband(Exchange& exchange);
+
+    /// A management request came with a P_Key that gives no right to make it.
+    void count_constraint_error() noexcept { ++refused_requests_; }
+
+private:
+    /// In the order of PortStatus, and of ClearPortStatus's mask from its top bit down.
+    enum Counter : std::uint8_t {
+        xmit_data = 0,
+        rcv_data = 1,
+        xmit_packets = 2,
+        rcv_packets = 3,
+        multicast_xmit_packets = 4,
+        multicast_rcv_packets = 5,
+        rcv_constraint_errors = 15,  // the first of the errors
+        xmit_discards = 17,
+        rcv_errors = 21,
+        link_error_recovery = 24,  // this and the next have 32 bits
+        link_downed = 25,
+        uncorrectable_errors = 26,  // 8 bits
+        counter_count = 27,
+    };
+    using Values = std::array<std::uint64_t, counter_count>;
+
+    class Writer;
+
+    Values totals();
+    Values since_cleared();
+    void get_port_status(Exchange& exchange);
+    void get_data_counters(Exchange& exchange);
+    void get_error_counters(Exchange& exchange);
+    void clear(Exchange& exchange);
+
+    ManagedPort& port_;
+    Values cleared_{};
+    std::uint64_t refused_requests_ = 0;
+};
+
+}  // namespace ibdk::hfi1

@@ -1,0 +1,117 @@
+#include "drivers/hfi1/agents/subnet_agent.hpp"
+
+namespace ibdk::hfi1 {
+
+namespace opa = wire::opa;
+using opa::AggregatePart;
+using opa::PortInfo;
+
+bool SubnetAgent::admit(bool set, std::optional<std::uint64_t> m_key) noexcept {
+    // A manager that does not come back after a violation has let its protection lapse.
+    if (lease_end_ && clock_.now() >= *lease_end_) {
+        lease_end_.reset();
+        kept_.set(PortInfo::m_key_protect_bits, 0);
+    }
+    const std::uint64_t own = kept_.get(PortInfo::m_key);
+    hide_m_key_ = false;
+    if (!m_key || own == 0 || *m_key == own) {
+        if (m_key)
+            lease_end_.reset();
+        return true;
+    }
+    const unsigned protection = kept_.get(PortInfo::m_key_protect_bits);
+    if (!set && protection < 2) {
+        hide_m_key_ = protection == 1;
+        return true;
+    }
+    kept_.set(PortInfo::m_key_violations,
+              std::min(kept_.get(PortInfo::m_key_violations) + 1, 0xffff));
+    if (const unsigned period = kept_.get(PortInfo::m_key_lease_period); period != 0 && !lease_end_)
+        lease_end_ = clock_.now() + std::chrono::seconds(period);
+    return false;
+}
+
+template <class NodeInfo>
+NodeInfo SubnetAgent::node_info() const {
+    const PortIdentity& identity = port_.identity();
+    return NodeInfo{}
+        .set(NodeInfo::base_version, opa::version)
+        .set(NodeInfo::class_version, opa::version)
+        .set(NodeInfo::node_type, wire::NodeType::channel_adapter)
+        .set(NodeInfo::num_ports, 1)
+        .set(NodeInfo::system_image_guid, identity.system_image_guid)
+        .set(NodeInfo::node_guid, identity.guid)
+        .set(NodeInfo::port_guid, identity.guid)
+        .set(NodeInfo::partition_cap, pkey_count)
+        .set(NodeInfo::device_id, identity.device_id)
+        .set(NodeInfo::revision, identity.revision)
+        .set(NodeInfo::local_port_num, 1)
+        .set(NodeInfo::vendor_id, raw(identity.guid) >> 40);
+}
+
+/// NodeInfo alone, whose versions tell an InfiniBand manager that this port is not for it.
+void SubnetAgent::handle_infiniband(Exchange& exchange) {
+    if (exchange.set || exchange.attribute != UMAD_SM_ATTR_NODE_INFO)
+        unsupported();
+    require(exchange.modifier == 0);
+    exchange.write(node_info<wire::NodeInfo>().bytes());
+}
+
+void SubnetAgent::handle(Exchange& exchange) {
+    if (exchange.attribute == opa::attribute::aggregate)
+        handle_aggregate(exchange);
+    else
+        handle_one(exchange);
+}
+
+void SubnetAgent::handle_one(Exchange& exchange) {
+    switch (exchange.attribute) {
+    case UMAD_SM_ATTR_PORT_INFO: return handle_port_info(exchange);
+    case opa::attribute::port_state_info: return handle_port_state_info(exchange);
+    case UMAD_SM_ATTR_PKEY_TABLE: return handle_pkeys(exchange);
+    case opa::attribute::sl_to_sc: return handle_map(exchange, &PortSettings::sl_to_sc);
+    case opa::attribute::sc_to_sl: return handle_map(exchange, &PortSettings::sc_to_sl);
+    case opa::attribute::sc_to_vlt: return handle_map(exchange, &PortSettings::sc_to_vlt);
+    case opa::attribute::sc_to_vlnt: return handle_map(exchange, &PortSettings::sc_to_vlnt);
+    case opa::attribute::buffer_control: return handle_buffer_control(exchange);
+    case UMAD_SM_ATTR_VL_ARB_TABLE: return handle_arbitration(exchange);
+    case UMAD_SM_ATTR_NODE_INFO:
+    case UMAD_SM_ATTR_NODE_DESC: break;
+    default: unsupported();
+    }
+    if (exchange.set)
+        unsupported();
+    require(exchange.modifier == 0);
+    if (exchange.attribute == UMAD_SM_ATTR_NODE_INFO)
+        return exchange.write(node_info<opa::NodeInfo>().bytes());
+    std::array<char, 64> text{};
+    port_.identity().description.copy(text.data(), text.size());
+    exchange.write(std::as_bytes(std::span(text)));
+}
+
+/// The parts are done in order, up to the first that fails, which is marked.
+void SubnetAgent::handle_aggregate(Exchange& exchange) {
+    const unsigned count = exchange.modifier & 0xff;
+    require(count != 0);
+    for (unsigned index = 0; index < count; ++index) {
+        require(exchange.length + AggregatePart::size <= exchange.given);
+        AggregatePart& head = AggregatePart::at(&exchange.data[exchange.length]);
+        const std::size_t start = exchange.length + AggregatePart::size;
+        const std::size_t size = head.get(AggregatePart::length) * 8;
+        require(start + size <= exchange.data.size());
+        Exchange part{.set = exchange.set,
+                      .attribute = head.get(AggregatePart::attr_id),
+                      .modifier = head.get(AggregatePart::attr_mod),
+                      .data = exchange.data.subspan(start, size),
+                      .given = std::min(size, exchange.given - start)};
+        exchange.length = start + size;
+        try {
+            handle_one(part);
+        } catch (const BadRequest&) {
+            head.set(AggregatePart::error, true);
+            throw;
+        }
+    }
+}
+
+}  // namespace ibdk::hfi1

@@ -1,0 +1,108 @@
+// The SMA's tables: P_Keys, the maps of service levels, channels and lanes, credits, arbitration.
+#include "drivers/hfi1/agents/subnet_agent.hpp"
+
+namespace ibdk::hfi1 {
+namespace {
+
+namespace opa = wire::opa;
+
+constexpr bool is_lane(unsigned vl) noexcept {
+    return vl < data_vl_count || vl == management_vl;
+}
+
+}  // namespace
+
+void SubnetAgent::handle_pkeys(Exchange& exchange) {
+    exchange.require_one();
+    require((exchange.modifier & 0x7ff) == 0);
+    if (exchange.set) {
+        const auto block = exchange.read<wire::PkeyBlock>();
+        PortSettings settings = port_.settings();
+        for (std::size_t index = 0; index < pkey_count; ++index)
+            settings.pkeys[index] = block.entry(index);
+        // Without it no manager could ever reach the port again.
+        require(std::ranges::count(settings.pkeys, opa::limited_management_pkey) != 0);
+        port_.apply(settings);
+    }
+    wire::PkeyBlock block;
+    for (std::size_t index = 0; index < pkey_count; ++index)
+        block.set_entry(index, port_.settings().pkeys[index]);
+    exchange.write(block.bytes());
+}
+
+void SubnetAgent::handle_map(Exchange& exchange, ClassMap PortSettings::* map) {
+    const bool to_lanes = map == &PortSettings::sc_to_vlt || map == &PortSettings::sc_to_vlnt;
+    if (to_lanes)
+        exchange.require_one();
+    else
+        require(exchange.modifier == 0);
+    if (exchange.set) {
+        PortSettings settings = port_.settings();
+        settings.*map = exchange.read<opa::ClassMap>()[opa::ClassMap::entries];
+        for (std::uint8_t& entry : settings.*map) {
+            entry &= 0x1f;
+            require(!to_lanes || is_lane(entry));
+        }
+        // Packets under way would return their credits to another lane than they took them from.
+        require(!to_lanes || port_.status().state <= IBV_PORT_INIT);
+        port_.apply(settings);
+    }
+    exchange.write(std::as_bytes(std::span(port_.settings().*map)));
+}
+
+void SubnetAgent::handle_buffer_control(Exchange& exchange) {
+    using Wire = opa::BufferControl;
+    exchange.require_one();
+    if (exchange.set) {
+        const auto wanted = exchange.read<Wire>();
+        PortSettings settings = port_.settings();
+        unsigned total = settings.buffers.overall_shared = wanted.get(Wire::overall_shared);
+        for (unsigned vl = 0; vl < wanted[Wire::vls].size(); ++vl) {
+            if (!is_lane(vl))
+                continue;
+            const Wire::Limits& limits = wanted[Wire::vls][vl];
+            settings.buffers.vls[vl] = {limits.get(Wire::Limits::dedicated),
+                                        limits.get(Wire::Limits::shared)};
+            total += settings.buffers.vls[vl].dedicated;
+        }
+        require(total <= port_.status().link_credits);
+        port_.apply(settings);
+    }
+    const BufferControl& buffers = port_.settings().buffers;
+    Wire present;
+    present.set(Wire::overall_shared, buffers.overall_shared);
+    for (std::size_t vl = 0; vl < buffers.vls.size(); ++vl)
+        present[Wire::vls][vl]
+            .set(Wire::Limits::dedicated, buffers.vls[vl].dedicated)
+            .set(Wire::Limits::shared, buffers.vls[vl].shared);
+    exchange.write(present.bytes());
+}
+
+void SubnetAgent::handle_arbitration(Exchange& exchange) {
+    using Wire = opa::VlArbitration;
+    exchange.require_one();
+    const unsigned section = exchange.modifier >> 16 & 0xff;
+    require(section <= 3);
+    Wire present;
+    // The last two are about preemption, which the chip lacks: they read as empty.
+    if (section > 1)
+        return exchange.set ? unsupported() : exchange.write(present.bytes());
+
+    const auto table =
+        section == 0 ? &PortSettings::low_arbitration : &PortSettings::high_arbitration;
+    if (exchange.set) {
+        const auto wanted = exchange.read<Wire>();
+        PortSettings settings = port_.settings();
+        for (std::size_t index = 0; index < (settings.*table).size(); ++index) {
+            const Wire::Entry entry = wanted[Wire::entries][index];
+            (settings.*table)[index] = {static_cast<std::uint8_t>(entry.vl & 0xf), entry.weight};
+        }
+        port_.apply(settings);
+    }
+    std::ranges::transform(
+        port_.settings().*table, present[Wire::entries].begin(),
+        [](ArbitrationEntry entry) { return Wire::Entry{entry.vl, entry.weight}; });
+    exchange.write(present.bytes());
+}
+
+}  // namespace ibdk::hfi1
