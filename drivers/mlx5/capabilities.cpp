@@ -2,6 +2,7 @@
 
 #include "drivers/mlx5/wqe_sizes.hpp"
 #include "lib/base/fail.hpp"
+#include "lib/connectx/firmware_port.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -59,10 +60,7 @@ void choose_capabilities(CommandQueue& commands, const std::string& device) {
     const auto greatest = query<HcaCap>(commands, CapType::general, Which::greatest);
     auto cap = query<HcaCap>(commands, CapType::general, Which::current);
     if (cap.get(HcaCap::port_type) != hw::PortType::infiniband)
-        fail(std::errc::not_supported,
-             "{0}: the port is in Ethernet mode; switch it to InfiniBand with "
-             "`mstconfig -d {0} set LINK_TYPE_P1=1` (P2 for a second port) and reboot",
-             device);
+        connectx::refuse_ethernet_port(device);
     if (!cap.get(HcaCap::xrc))
         fail(std::errc::not_supported, "{}: firmware lacks XRC, which every QP's context names",
              device);

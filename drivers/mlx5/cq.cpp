@@ -34,21 +34,13 @@ std::span<const std::byte> inline_data(const Cqe64& cqe, std::size_t length) noe
 void decode_arrival(const Cqe64& cqe, const QpRings& qp, WorkCompletion& completion) noexcept {
     const CqeOpcode opcode = cqe.get(Cqe64::opcode);
     completion.byte_len = cqe.get(Cqe64::byte_cnt);
-    if (opcode != CqeOpcode::resp_send) {
-        completion.imm_data = cqe.get(Cqe64::imm_inval);
-        completion.flags = opcode == CqeOpcode::resp_send_inv ? IBV_WC_WITH_INV : IBV_WC_WITH_IMM;
-        if (opcode == CqeOpcode::resp_write_imm)
-            completion.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
-    }
-    if (qp.is_datagram) {
-        completion.src_qpn = cqe.get(Cqe64::rqpn);
-        completion.slid = cqe.get(Cqe64::slid);
-        completion.sl = cqe.get(Cqe64::sl);
-        completion.dlid_path_bits = cqe.get(Cqe64::ml_path);
-        completion.flags |= cqe.get(Cqe64::grh) != 0 ? IBV_WC_GRH : 0;
-        if (qp.number == gsi_qpn)
-            completion.pkey = cqe.get(Cqe64::pkey);
-    }
+    if (opcode != CqeOpcode::resp_send)
+        connectx::decode_operand(cqe, opcode == CqeOpcode::resp_send_inv,
+                                 opcode == CqeOpcode::resp_write_imm, completion);
+    if (qp.is_datagram)
+        connectx::decode_source(cqe, completion);
+    if (qp.number == gsi_qpn)
+        completion.pkey = cqe.get(Cqe64::pkey);
 }
 
 }  // namespace

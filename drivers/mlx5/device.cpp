@@ -6,6 +6,7 @@
 #include "lib/base/fail.hpp"
 #include "lib/driver/bus_device.hpp"
 #include "lib/driver/keeping.hpp"
+#include "lib/driver/sma_query.hpp"
 
 #include <deque>
 
@@ -48,10 +49,7 @@ public:
 
     void set_node_description(std::string_view text) override {
         hw::NodeDesc description;
-        const auto room = description[hw::NodeDesc::text];
-        if (text.size() > room.size())
-            reject("the node description has {} bytes, and {} fit", text.size(), room.size());
-        std::ranges::copy(std::as_bytes(std::span(text)), room.begin());
+        std::ranges::copy(driver::node_description(text), description[hw::NodeDesc::text].begin());
         hca_->commands().access(hw::RegisterAction::write, description);
     }
 
@@ -78,8 +76,7 @@ private:
         info_.firmware = hca_->firmware_version();
         std::tie(info_.node_guid, info_.system_image_guid) = ports_.front().query_node_guids();
         info_.port_count = static_cast<std::uint8_t>(ports_.size());
-        info_.blueflame = hca_->uars().blueflame();
-        info_.doorbell = hca_->uars().description();
+        hca_->uars().describe(info_);
         info_.capabilities = hca_->capabilities();
         info_.capabilities.smi = std::ranges::all_of(ports_, &Port::has_smi);
         info_.limits = to_limits(hca_->caps());

@@ -11,23 +11,10 @@ namespace ibdk::mlx5 {
 inline hw::DatagramSegment datagram_segment(const Destination& to,
                                             const connectx::StaticRates& rates) noexcept {
     using Av = hw::DatagramSegment;
-    const AddressHandle& ah = *to.ah;
+
     Av av;
-    av.set(Av::qkey, to.qkey)
-        .set(Av::extended, true)
-        .set(Av::dqp, Qpn{raw(to.qpn) & Av::dqp.max})
-        .set(Av::stat_rate, rates.encode(ah.static_rate))
-        .set(Av::sl, ah.sl & Av::sl.max)
-        .set(Av::mlid, ah.src_path_bits & Av::mlid.max)
-        .set(Av::rlid, ah.dlid);
-    if (ah.is_global) [[unlikely]] {
-        av.set(Av::grh, true)
-            .set(Av::tclass, ah.traffic_class)
-            .set(Av::hop_limit, ah.hop_limit)
-            .set(Av::src_addr_index, ah.sgid_index)
-            .set(Av::flow_label, ah.flow_label & Av::flow_label.max);
-        av[Av::rgid] = ah.dgid;
-    }
+    av.set(Av::qkey, to.qkey).set(Av::extended, true).set(Av::dqp, Qpn{raw(to.qpn) & Av::dqp.max});
+    connectx::encode_address(av, *to.ah, rates);
     return av;
 }
 

@@ -43,4 +43,24 @@ template <class Cqe>
     completion.vendor_err = cqe.get(Cqe::vendor_syndrome);
 }
 
+/// For a receive that is more than a plain send.
+template <class Cqe>
+void decode_operand(const Cqe& cqe, bool invalidates, bool is_write,
+                    WorkCompletion& completion) noexcept {
+    completion.imm_data = cqe.get(Cqe::imm_inval);
+    completion.flags = invalidates ? IBV_WC_WITH_INV : IBV_WC_WITH_IMM;
+    if (is_write)
+        completion.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+}
+
+/// For a datagram.
+template <class Cqe>
+void decode_source(const Cqe& cqe, WorkCompletion& completion) noexcept {
+    completion.src_qpn = cqe.get(Cqe::rqpn);
+    completion.slid = cqe.get(Cqe::slid);
+    completion.sl = cqe.get(Cqe::sl);
+    completion.dlid_path_bits = cqe.get(Cqe::ml_path);
+    completion.flags |= cqe.get(Cqe::grh) != 0 ? IBV_WC_GRH : 0;
+}
+
 }  // namespace ibdk::connectx

@@ -29,9 +29,11 @@ public:
     std::shared_ptr<DoorbellRegister> take(LatencyClass latency,
                                            std::weak_ptr<DoorbellRegister>& of_cq);
 
-    bool blueflame() const noexcept { return blueflame_; }
-    /// The doorbell mode and the reason for it.
-    const std::string& description() const noexcept { return description_; }
+    /// Sets the doorbell mode and the reason for it.
+    void describe(DeviceInfo& info) const {
+        info.blueflame = blueflame_;
+        info.doorbell = description_;
+    }
 
 protected:
     explicit DoorbellPool(driver::Bus& bus) noexcept : bus_(bus) {}

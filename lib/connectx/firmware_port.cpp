@@ -31,6 +31,13 @@ bool is_for_firmware(const MadHeader& header) noexcept {
 
 }  // namespace
 
+void refuse_ethernet_port(std::string_view device) {
+    fail(std::errc::not_supported,
+         "{0}: the port is in Ethernet mode; switch it to InfiniBand with "
+         "`mstconfig -d {0} set LINK_TYPE_P1=1` (P2 for a second port) and reboot",
+         device);
+}
+
 void FirmwarePort::note(ibv_event_type type) noexcept {
     noted_ |= 1U << type;
     stale_ = true;

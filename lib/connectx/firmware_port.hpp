@@ -9,6 +9,9 @@
 
 namespace ibdk::connectx {
 
+/// Throws an Error that says how to make the port InfiniBand.
+[[noreturn]] void refuse_ethernet_port(std::string_view device);
+
 class FirmwarePort : public Port {
 public:
     /// Renews the cache if anything may have changed, and then reports the changes. Most come

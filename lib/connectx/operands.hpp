@@ -3,6 +3,7 @@
 
 #include "lib/connectx/regions.hpp"
 #include "lib/connectx/scatter_list.hpp"
+#include "lib/connectx/static_rate.hpp"
 #include "lib/driver/send_rules.hpp"
 
 namespace ibdk::connectx {
@@ -32,6 +33,23 @@ struct RequestCheck {
         return refusal;
     }
 };
+
+/// Fills in the part of an address vector that both chips have, by the same names.
+template <class Av>
+void encode_address(Av& av, const AddressHandle& ah, const StaticRates& rates) noexcept {
+    av.set(Av::stat_rate, rates.encode(ah.static_rate))
+        .set(Av::sl, ah.sl & Av::sl.max)
+        .set(Av::mlid, ah.src_path_bits & Av::mlid.max)
+        .set(Av::rlid, ah.dlid);
+    if (ah.is_global) [[unlikely]] {
+        av.set(Av::grh, true)
+            .set(Av::tclass, ah.traffic_class)
+            .set(Av::hop_limit, ah.hop_limit)
+            .set(Av::src_addr_index, ah.sgid_index)
+            .set(Av::flow_label, ah.flow_label & Av::flow_label.max);
+        av[Av::rgid] = ah.dgid;
+    }
+}
 
 /// Not for the local operations, which each chip does its own way.
 inline SendOpcode send_opcode(Opcode opcode) noexcept {

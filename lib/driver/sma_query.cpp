@@ -87,12 +87,28 @@ auto get_table(Port& port, std::uint16_t attr_id, std::size_t size) {
 
 }  // namespace
 
+std::array<std::byte, wire::smp_data_size> node_description(std::string_view text) {
+    std::array<std::byte, wire::smp_data_size> description{};
+    if (text.size() > description.size())
+        reject("the node description has {} bytes, and {} fit", text.size(), description.size());
+    text.copy(reinterpret_cast<char*>(description.data()), text.size());
+    return description;
+}
+
+PortInfo query_port_info(Port& port) {
+    return get<PortInfo>(port, UMAD_SM_ATTR_PORT_INFO, port.number());
+}
+
+wire::SlToVlTable query_virtual_lanes(Port& port) {
+    return get<wire::SlToVlTable>(port, UMAD_SM_ATTR_SLVL_TABLE, 0);
+}
+
 wire::NodeInfo query_node_info(Port& port) {
     return get<wire::NodeInfo>(port, UMAD_SM_ATTR_NODE_INFO, 0);
 }
 
 PortState query_port_state(Port& port, std::size_t pkey_table_size) {
-    const auto info = get<PortInfo>(port, UMAD_SM_ATTR_PORT_INFO, port.number());
+    const PortInfo info = query_port_info(port);
     PortState state{
         .attr = to_port_attr(info),
         .pkeys =

@@ -1,0 +1,1 @@
+unit_tests += {'mlx5': {'sources': files('driver_test.cpp', 'layout_test.cpp')}}

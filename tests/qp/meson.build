@@ -1,0 +1,1 @@
+unit_tests += {'qp': {'sources': files('rules_test.cpp')}}
