@@ -206,6 +206,8 @@ bool Dispatcher::offer_to_adapter(Channel& channel, const Arrival& arrival,
         ++context_.counters.adapter_handled;
         if (verdict == MadVerdict::replied)
             reply(channel, arrival, peer, answer.first(length));
+        else if (verdict == MadVerdict::forward)
+            forward_to_manager(channel, arrival.mad);
         // Events come too late for the next send, and a move to Armed raises none.
         if (sets_pkeys || sets(header, UMAD_SM_ATTR_PORT_INFO) ||
             sets(header, UMAD_SM_ATTR_GUID_INFO) ||
@@ -219,6 +221,24 @@ bool Dispatcher::offer_to_adapter(Channel& channel, const Arrival& arrival,
         log(LogLevel::debug, "{}: {}", context_.device->info().name, error.what());
     }
     return true;
+}
+
+/// For the traps that some firmware leaves to the host to send.
+void Dispatcher::forward_to_manager(Channel& channel, std::span<const std::byte> mad) noexcept {
+    const ibv_port_attr& port = context_.state().attr;
+    if (port.sm_lid == 0 || channel.full()) {
+        ++(port.sm_lid == 0 ? context_.counters.unclaimed : context_.counters.overflows);
+        return;
+    }
+    Address manager{.ah = {.dlid = Lid{port.sm_lid}, .sl = port.sm_sl}, .qpn = smi_qpn, .qkey = 0};
+    if (!channel.is_smi()) {
+        manager = {.ah = manager.ah, .pkey = default_pkey};
+        context_.resolve(manager);
+    }
+    Outgoing& out = channel.prepare(manager);
+    copy_mad(out.mad, mad);
+    out.length = mad.size();
+    channel.commit(out);
 }
 
 void Dispatcher::reply(Channel& channel, const Arrival& request, const Address& peer,

@@ -32,6 +32,7 @@ private:
     void take_data(AgentState& agent, Transaction* transaction, const Arrival& arrival,
                    const Address& peer) noexcept;
     bool offer_to_adapter(Channel& channel, const Arrival& arrival, const Address& peer) noexcept;
+    void forward_to_manager(Channel& channel, std::span<const std::byte> mad) noexcept;
     void reply(Channel& channel, const Arrival& request, const Address& peer,
                std::span<std::byte> mad) noexcept;
     void post(AgentState& agent, const Arrival& arrival, const Message& message) noexcept;

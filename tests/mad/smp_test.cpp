@@ -135,6 +135,22 @@ TEST_F(Smps, ASwitchsTrapReachesTheManagerWhoseRepressEndsIt) {
     EXPECT_EQ(manager.records.size(), 1U);
 }
 
+TEST_F(Smps, ATrapThatFirmwareLeavesToTheHostGoesUnchangedToTheManager) {
+    bring_up("mlx5,mlx5,mlx5");
+    hosts[1].service.reset();
+    hosts[1].tap->forward_traps = true;
+    hosts[1].service.emplace(hosts[1].device);
+    Recorder manager(service(0),
+                     {.mgmt_class = UMAD_CLASS_SUBN_LID_ROUTED, .methods = 1U << UMAD_METHOD_TRAP});
+    Recorder firmware(service(2));
+    ASSERT_TRUE(firmware.send(make_mad(UMAD_METHOD_TRAP, 5, UMAD_CLASS_SUBN_LID_ROUTED), to(1)));
+    ASSERT_TRUE(await(manager, 1));
+
+    EXPECT_EQ(manager.records[0].peer.ah.dlid, lid(1));
+    EXPECT_EQ(header_of(manager.records[0].mad).get(MadHeader::tid),
+              std::uint64_t{firmware.agent.id()} << 32 | 5);
+}
+
 TEST(DirectedRoute, NoHopPointerOrCountLeadsOutsideThePaths) {
     for (unsigned count = 0; count < 256; ++count) {
         for (unsigned pointer = 0; pointer < 256; ++pointer) {

@@ -62,6 +62,24 @@ private:
     std::shared_ptr<Tap> tap_;
 };
 
+class ForwardingPort final : public Port {
+public:
+    explicit ForwardingPort(Port& inner) : Port(inner.number()), inner_(inner) { refresh(); }
+
+    void modify_capabilities(std::uint32_t set, std::uint32_t clear) override {
+        inner_.modify_capabilities(set, clear);
+    }
+    MadVerdict process_mad(std::span<const std::byte>, std::span<std::byte>, const WorkCompletion*,
+                           std::span<const std::byte>, std::size_t*) override {
+        return MadVerdict::forward;
+    }
+
+private:
+    PortState do_query() override { return *inner_.refresh(); }
+
+    Port& inner_;
+};
+
 class TappedDevice final : public Device {
 public:
     TappedDevice(std::shared_ptr<Device> inner, std::shared_ptr<Tap> tap)
@@ -83,7 +101,11 @@ public:
     }
 
 private:
-    Port& do_port(std::uint8_t number) noexcept override { return inner_->port(number); }
+    Port& do_port(std::uint8_t number) noexcept override {
+        if (!tap_->forward_traps)
+            return inner_->port(number);
+        return forwarding_ ? *forwarding_ : forwarding_.emplace(inner_->port(number));
+    }
     std::shared_ptr<CompletionQueue> do_create_cq(std::uint32_t min_entries) override {
         return inner_->create_cq(min_entries);
     }
@@ -107,6 +129,7 @@ private:
 
     std::shared_ptr<Device> inner_;
     std::shared_ptr<Tap> tap_;
+    std::optional<ForwardingPort> forwarding_;
     std::vector<Event> events_;
     Subscription subscription_;
 };

@@ -12,6 +12,8 @@ struct Tap {
     bool pkey_per_request = false;
     bool refuse_qps = false;
     bool refuse_rts = false;
+    /// Has the adapter ask for all that it is offered to be passed on to the subnet manager.
+    bool forward_traps = false;
     /// The datagram after so many more gets a wrong key, which fails it and stops its QP.
     std::optional<unsigned> spoil_after;
     /// Keeps UD QPs' datagrams from the adapter, as a congested link would.
