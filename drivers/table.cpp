@@ -1,6 +1,7 @@
 // Which driver takes which adapter.
 #include <ibdk/device.hpp>
 
+#include "drivers/hfi1/driver.hpp"
 #include "drivers/mlx5/driver.hpp"
 #include "lib/base/fail.hpp"
 
@@ -15,7 +16,10 @@ struct Driver {
     decltype(&mlx5::open) open;
 };
 
-constexpr std::array drivers{Driver{"mlx5", mlx5::product_name, mlx5::open}};
+constexpr std::array drivers{
+    Driver{"hfi1", hfi1::product_name, hfi1::open},
+    Driver{"mlx5", mlx5::product_name, mlx5::open},
+};
 
 const Driver* find_driver(std::uint16_t vendor_id, std::uint16_t device_id) noexcept {
     for (const Driver& driver : drivers)

@@ -21,6 +21,7 @@ struct Options {
     std::vector<std::string> plugs;
     std::string server;
     std::string pcap;
+    double loss = 0;
     std::string kernel_log;
     double timeout_s = 0;
     bool trace_commands = false;
@@ -42,6 +43,8 @@ void add_options(app::CommandLine& line, Options& options) {
     line.custom("--driver", "LIST", list(options.job.drivers),
                 "kernel (the default), vfio or none: one for each adapter, or one for all");
     line.text("--pcap", "FILE", options.pcap, "Record the adapters' packets for Wireshark");
+    line.real("--loss", "FRACTION", options.loss, "Of packets that each link loses, SMPs apart", 0,
+              1);
     line.flag("--trace-commands", options.trace_commands,
               "Print each firmware command to standard error");
     line.section("Guest");
@@ -187,6 +190,8 @@ int run(int argc, char** argv) {
     sim::Simulation simulation = simulate(options);
     if (!options.pcap.empty())
         simulation.capture(options.pcap);
+    if (options.loss != 0)
+        simulation.set_faults({.loss = options.loss});
     sim::qemu::Machine machine(options.machine, std::move(boot.initramfs), simulation,
                                simulation.hosts());
 

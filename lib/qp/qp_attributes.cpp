@@ -30,7 +30,9 @@ void check_attributes(Device& device, std::uint8_t port, const ibv_qp_attr& attr
             check_range(name, value, least, most);
     };
     check(IBV_QP_PORT, "port_num", attr.port_num, 1, info.port_count);
-    check(IBV_QP_PATH_MTU, "path_mtu", attr.path_mtu, IBV_MTU_256, IBV_MTU_4096);
+    // Omni-Path has two more codes, for 8 and 10 KiB.
+    check(IBV_QP_PATH_MTU, "path_mtu", attr.path_mtu, IBV_MTU_256,
+          IBV_MTU_4096 + (info.capabilities.omni_path ? 2 : 0));
     check(IBV_QP_DEST_QPN, "dest_qp_num", attr.dest_qp_num, 0, max_24_bits);
     check(IBV_QP_RQ_PSN, "rq_psn", attr.rq_psn, 0, max_24_bits);
     check(IBV_QP_SQ_PSN, "sq_psn", attr.sq_psn, 0, max_24_bits);

@@ -4,8 +4,8 @@ namespace ibdk::test {
 
 bool Conformance::has(bool capability, const std::function<void()>& use) {
     if (!capability) {
-        EXPECT_THAT(use, testing::Throws<Error>(
-                             testing::Property(&Error::code, std::errc::not_supported)));
+        EXPECT_THAT(
+            use, testing::Throws<Error>(testing::Property(&Error::code, std::errc::not_supported)));
     }
     return capability;
 }
@@ -16,6 +16,6 @@ std::uint64_t Conformance::atomic_result(std::size_t offset) {
     return a().can().atomics_in_host_order ? value : be64toh(value);
 }
 
-INSTANTIATE_TEST_SUITE_P(Chips, Conformance, testing::ValuesIn(infiniband_chips()), chip_test_name);
+INSTANTIATE_TEST_SUITE_P(Chips, Conformance, testing::ValuesIn(verbs_chips()), chip_test_name);
 
 }  // namespace ibdk::test

@@ -38,7 +38,10 @@ TEST_P(Conformance, ABurstMayMixPointedInlineAndEmptyDatagrams) {
     Bytes unregistered = pattern(50, 2);
     const std::array burst{
         Datagram{a().fill(0, 10, 1), 0, there},
-        Datagram{{reinterpret_cast<std::uintptr_t>(unregistered.data()), 50, 0}, 1, there, IBV_SEND_INLINE},
+        Datagram{{reinterpret_cast<std::uintptr_t>(unregistered.data()), 50, 0},
+                 1,
+                 there,
+                 IBV_SEND_INLINE},
         Datagram{{}, 2, there},
         Datagram{a().fill(64, 30, 3), 3, there},
         Datagram{a().sge(0, 8), 4, {}},
@@ -50,7 +53,8 @@ TEST_P(Conformance, ABurstMayMixPointedInlineAndEmptyDatagrams) {
     EXPECT_EQ(from->refusal(), Refusal::bad_operands);
     unregistered.assign(50, std::byte{0});
 
-    EXPECT_THAT(take(*a().cq, 4), ElementsAre(completes(0), completes(1), completes(2), completes(3)));
+    EXPECT_THAT(take(*a().cq, 4),
+                ElementsAre(completes(0), completes(1), completes(2), completes(3)));
     EXPECT_EQ(take(*b().cq, 4)[2].byte_len, grh_size);
     EXPECT_EQ(b().read(grh_size, 10), pattern(10, 1));
     EXPECT_EQ(b().read(256 + grh_size, 50), pattern(50, 2));
@@ -93,8 +97,8 @@ TEST_P(Conformance, AWrongQkeyIsDroppedAndCounted) {
 
 TEST_P(Conformance, OnlyAPartitionWithAFullMemberCarriesDatagrams) {
     // Index 1: limited at both ends. Index 2: full at one. Index 3: different partitions.
-    simulation.set_pkeys({0, 1}, std::array{default_pkey, Pkey(0x0001), Pkey(0x0002), Pkey(0x8003)});
-    simulation.set_pkeys({1, 1}, std::array{default_pkey, Pkey(0x0001), Pkey(0x8002), Pkey(0x8004)});
+    set_pkeys(0, std::array{default_pkey, Pkey(0x0001), Pkey(0x0002), Pkey(0x8003)});
+    set_pkeys(1, std::array{default_pkey, Pkey(0x0001), Pkey(0x8002), Pkey(0x8004)});
     run_for();
     const AddressHandle ah{.dlid = b().lid()};
     const auto arrivals = [&](std::uint16_t index) {
@@ -112,7 +116,7 @@ TEST_P(Conformance, OnlyAPartitionWithAFullMemberCarriesDatagrams) {
 }
 
 TEST_P(Conformance, QpOneTellsThePartitionAndCanBeSentAsFromEach) {
-    simulation.configure_subnet(std::array{default_pkey, Pkey(0x8001), Pkey(0x8002)});
+    configure_subnet(std::array{default_pkey, Pkey(0x8001), Pkey(0x8002)});
     run_for();
     const Qp to = b().datagram_qp(b().config(QpType::gsi));
     EXPECT_EQ(to->number(), gsi_qpn);
@@ -166,7 +170,8 @@ TEST_P(Conformance, RingsSurviveTheWrapOfTheirSixteenBitCounters) {
 }
 
 TEST_P(Conformance, MulticastReachesEachAttachedQpUntilItLeaves) {
-    simulation.set_multicast_group(group_lid, std::array<sim::PortId, 2>{{{0, 1}, {1, 1}}});
+    if (!a().can().omni_path)  // which is cabled without a switch
+        simulation.set_multicast_group(group_lid, std::array<sim::PortId, 2>{{{0, 1}, {1, 1}}});
     const Qp from = a().datagram_qp(a().config(QpType::ud));
     Qp first = b().datagram_qp(b().config(QpType::ud));
     const Qp second = b().datagram_qp(b().config(QpType::ud));

@@ -12,7 +12,7 @@ TEST_P(Conformance, TheDeviceAndItsPortDescribeThemselves) {
 
     const auto state = b().device->port(1).state();
     EXPECT_EQ(state->attr.state, IBV_PORT_ACTIVE);
-    EXPECT_EQ(state->lid(), simulation.lid({1, 1}));
+    EXPECT_EQ(state->lid(), Lid{2});
     EXPECT_EQ(state->attr.sm_lid, 1);
     EXPECT_EQ(state->attr.max_mtu, IBV_MTU_4096);
     EXPECT_EQ(state->attr.active_width, 2);  // 4x
@@ -32,7 +32,7 @@ TEST_P(Conformance, TheCacheIsRenewedBeforeAPkeyChangeIsReported) {
             index = port.state()->pkeys.find(Pkey(0x0042));
     });
 
-    simulation.set_pkeys({0, 1}, std::array{default_pkey, Pkey(), Pkey(0x8042)});
+    set_pkeys(0, std::array{default_pkey, Pkey(), Pkey(0x8042)});
     run_for();
 
     EXPECT_EQ(index, 2);
@@ -47,7 +47,7 @@ TEST_P(Conformance, ALinkThatGoesAndReturnsIsReported) {
 
     simulation.set_link({0, 1}, true);
     run_for(std::chrono::milliseconds(500));
-    simulation.configure_subnet();
+    configure_subnet();
     run_for();
     EXPECT_EQ(a().count(IBV_EVENT_PORT_ACTIVE, 1), 1U);
     EXPECT_EQ(a().device->port(1).state()->attr.state, IBV_PORT_ACTIVE);
@@ -67,7 +67,17 @@ TEST_P(Conformance, TheNodeDescriptionReachesTheSubnet) {
     run_for();
     std::array<std::uint8_t, 256> smp{1, 0x01, 1, 0x01};
     smp[17] = 0x10;  // NodeDescription
-    ASSERT_TRUE(simulation.manage({0, 1}, std::as_writable_bytes(std::span(smp))));
+    if (a().can().omni_path) {
+        // Its agent is the driver's, and speaks base version 0x80 with the data at byte 32.
+        std::array<std::uint8_t, 2048> reply{};
+        smp[0] = smp[2] = 0x80;
+        ASSERT_EQ(a().device->port(1).process_mad(std::as_bytes(std::span(smp)),
+                                                  std::as_writable_bytes(std::span(reply))),
+                  MadVerdict::replied);
+        std::copy_n(&reply[32], 64, &smp[64]);
+    } else {
+        ASSERT_TRUE(simulation.manage({0, 1}, std::as_writable_bytes(std::span(smp))));
+    }
     EXPECT_STREQ(reinterpret_cast<const char*>(&smp[64]), "rack 7 adapter 1");
     EXPECT_THAT([&] { a().device->set_node_description(std::string(65, 'x')); },
                 throws_error("64 fit"));
@@ -75,7 +85,10 @@ TEST_P(Conformance, TheNodeDescriptionReachesTheSubnet) {
 
 TEST_P(Conformance, AQueueHoldsExactlyWhatItsCapacitySays) {
     QpConfig config = a().config(QpType::rc);
-    config.cap = {.max_send_wr = 5, .max_recv_wr = 5, .max_send_sge = 3, .max_recv_sge = 3,
+    config.cap = {.max_send_wr = 5,
+                  .max_recv_wr = 5,
+                  .max_send_sge = 3,
+                  .max_recv_sge = 3,
                   .max_inline_data = 100};
     const auto [qp, peer] = connected(config, b().config(QpType::rc));
     const ibv_qp_cap cap = qp->capacity();
@@ -123,9 +136,11 @@ TEST_P(Conformance, BadConfigurationsAreRefusedByName) {
     };
     EXPECT_THAT(creating([](QpConfig& c) { c.pd = nullptr; }), throws_error("protection domain"));
     EXPECT_THAT(creating([](QpConfig& c) { c.recv_cq = nullptr; }), throws_error("receive CQ"));
-    EXPECT_THAT(creating([&](QpConfig& c) { c.send_cq = b().cq; }), throws_error("another adapter"));
+    EXPECT_THAT(creating([&](QpConfig& c) { c.send_cq = b().cq; }),
+                throws_error("another adapter"));
     EXPECT_THAT(creating([](QpConfig& c) { c.source_qpn_1 = true; }), throws_error("for UD QPs"));
-    EXPECT_THAT(creating([](QpConfig& c) { c.cap.max_send_wr = ~0U; }), throws_error("max_send_wr"));
+    EXPECT_THAT(creating([](QpConfig& c) { c.cap.max_send_wr = ~0U; }),
+                throws_error("max_send_wr"));
     EXPECT_THAT([&] { a().pd->register_memory({}, 0); }, throws_error("empty"));
     EXPECT_THAT([&] { a().pd->register_memory(a().at(0, 8), IBV_ACCESS_REMOTE_WRITE); },
                 throws_error("IBV_ACCESS_LOCAL_WRITE"));
@@ -134,6 +149,7 @@ TEST_P(Conformance, BadConfigurationsAreRefusedByName) {
 }
 
 TEST_P(Conformance, QpZeroExistsOnlyWhereTheHostMayOwnIt) {
+    a().smi.clear();
     const auto create = [&] { return a().device->create_qp(a().config(QpType::smi)); };
     if (has(a().can().smi, create)) {
         EXPECT_EQ(create()->number(), smi_qpn);
@@ -144,6 +160,7 @@ TEST_P(Conformance, ObjectsMayBeDroppedInAnyOrderAndTheAdapterReopened) {
     auto [qp, peer] = connected(QpType::rc);
     auto srq = a().device->create_srq({.pd = a().pd, .max_wr = 4});
     a().device.reset();
+    a().smi.clear();
     a().pd.reset();
     a().cq.reset();
     qp.reset();

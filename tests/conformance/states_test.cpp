@@ -5,7 +5,7 @@ namespace ibdk::test {
 namespace {
 
 TEST_P(Conformance, AQueryReturnsWhatWasSet) {
-    simulation.configure_subnet(std::array{default_pkey, Pkey(0x8001), Pkey(0x8002)});
+    configure_subnet(std::array{default_pkey, Pkey(0x8001), Pkey(0x8002)});
     ibv_qp_attr wanted = connection_defaults();
     wanted.pkey_index = 2;
     wanted.rq_psn = 11;
@@ -46,7 +46,8 @@ TEST_P(Conformance, ARefusedTransitionNamesItsCauseAndChangesNothing) {
                 throws_error("needs IBV_QP_PKEY_INDEX, IBV_QP_QKEY"));
     EXPECT_THAT(modifying({.qp_state = IBV_QPS_INIT, .port_num = 1}, to_init | IBV_QP_AV),
                 throws_error("does not take IBV_QP_AV"));
-    EXPECT_THAT(modifying({.qp_state = IBV_QPS_INIT, .port_num = 9}, to_init), throws_error("port_num"));
+    EXPECT_THAT(modifying({.qp_state = IBV_QPS_INIT, .port_num = 9}, to_init),
+                throws_error("port_num"));
     EXPECT_THAT(modifying({.qp_state = IBV_QPS_INIT, .pkey_index = 9999, .port_num = 1}, to_init),
                 throws_error("pkey_index"));
     EXPECT_EQ(qp->query().qp_state, IBV_QPS_RESET);
@@ -100,7 +101,8 @@ TEST_P(Conformance, ResetRemovesAQpsCompletionsAndItCanBeUsedAgain) {
     // Several laps, so that cleaning also moves entries across the end of the CQ.
     for (int round = 0; round < 50; ++round) {
         for (std::uint64_t id = 0; id < 7; ++id) {
-            post(id % 2 == 0 ? *reset : *kept, SendRequest{.wr_id = id, .opcode = Opcode::rdma_write});
+            post(id % 2 == 0 ? *reset : *kept,
+                 SendRequest{.wr_id = id, .opcode = Opcode::rdma_write});
             run_for(std::chrono::microseconds(30));
         }
         for (const Qp& qp : {reset, reset_peer})
@@ -128,7 +130,8 @@ TEST_P(Conformance, AUdQpInSqeStillReceivesAndRecovers) {
     post(*peer, Datagram{b().sge(0, 8), 0, {&to_a, qp->number(), test_qkey}});
     EXPECT_THAT(take(a()), completes(3));
 
-    qp->modify({.qp_state = IBV_QPS_RTS, .cur_qp_state = IBV_QPS_SQE}, IBV_QP_STATE | IBV_QP_CUR_STATE);
+    qp->modify({.qp_state = IBV_QPS_RTS, .cur_qp_state = IBV_QPS_SQE},
+               IBV_QP_STATE | IBV_QP_CUR_STATE);
     post(*qp, Datagram{a().sge(0, 8), 4, there});
     EXPECT_THAT(take(a()), completes(4));
 }
@@ -176,7 +179,7 @@ TEST_P(Conformance, WhatSqdHeldBackIsFlushedByErr) {
 }
 
 TEST_P(Conformance, ALostPathMigratesToTheAlternateWithItsOwnAttributes) {
-    simulation.configure_subnet(std::array{default_pkey, Pkey(0x8001), Pkey(0x8002)});
+    configure_subnet(std::array{default_pkey, Pkey(0x8001), Pkey(0x8002)});
     ibv_qp_attr primary = connection_defaults();
     primary.pkey_index = 1;
     const auto [qp, peer] = connected(QpType::rc, primary);
@@ -199,7 +202,7 @@ TEST_P(Conformance, ALostPathMigratesToTheAlternateWithItsOwnAttributes) {
     EXPECT_THAT(take(b()), completes(0));
     ASSERT_EQ(qp->query().path_mig_state, IBV_MIG_ARMED);
 
-    simulation.set_pkeys({1, 1}, std::array{default_pkey, Pkey(0x8009), Pkey(0x8002)});
+    set_pkeys(1, std::array{default_pkey, Pkey(0x8009), Pkey(0x8002)});
     post(*qp, SendRequest{.wr_id = 1, .opcode = Opcode::rdma_write});
 
     EXPECT_THAT(take(a()), completes(1));

@@ -1,5 +1,8 @@
 #include "tests/support/testbed.hpp"
 
+#include <ibdk/configurator.hpp>
+#include <ibdk/mad.hpp>
+
 namespace ibdk {
 
 std::ostream& operator<<(std::ostream& out, const WorkCompletion& completion) {
@@ -27,8 +30,10 @@ Bytes pattern(std::size_t size, unsigned seed) {
 }
 
 Host::Host(sim::Simulation& simulation, sim::NodeId node, const DeviceOptions& options)
-    : memory(memory_size), device(Device::open(simulation.open(node), options)),
-      pd(device->create_pd()), cq(device->create_cq(255)),
+    : memory(memory_size),
+      device(Device::open(simulation.open(node), options)),
+      pd(device->create_pd()),
+      cq(device->create_cq(255)),
       region(pd->register_memory(memory.bytes(), all_rights)),
       subscription(device->subscribe([this](const Event& event) { events.push_back(event); })) {}
 
@@ -129,9 +134,45 @@ Refusal refusal_of(QueuePair& qp, const SendRequest& request) {
 Testbed::Testbed(const std::string& chip, const DeviceOptions& options,
                  const sim::Options& sim_options)
     : simulation(sim::Simulation::from_list(chip + "," + chip, sim_options)) {
-    simulation.configure_subnet();
+    if (!chip.starts_with("hfi1"))
+        simulation.configure_subnet();
     hosts_.emplace_back(simulation, 0, options);
     hosts_.emplace_back(simulation, 1, options);
+    if (a().device->port(1).state()->attr.state == IBV_PORT_ACTIVE)
+        return;
+
+    for (Host& host : hosts_) {
+        QpConfig config = host.config(QpType::smi);
+        for (; !host.can().omni_path && config.port <= host.device->info().port_count;
+             ++config.port)
+            host.smi.push_back(host.datagram_qp(config));
+    }
+    run_for();
+    configure_subnet();
+    run_for();
+    for (Host& host : hosts_)
+        host.events.clear();
+}
+
+void Testbed::configure_subnet(std::span<const Pkey> pkeys) {
+    if (!a().can().omni_path) {
+        simulation.configure_subnet(pkeys);
+        return;
+    }
+    mad::configure_subnet(std::array{a().device, b().device},
+                          mad::same_pkeys(pkeys.empty() ? std::vector{default_pkey}
+                                                        : std::vector(pkeys.begin(), pkeys.end())));
+}
+
+void Testbed::set_pkeys(sim::NodeId host, std::span<const Pkey> pkeys) {
+    if (!a().can().omni_path) {
+        simulation.set_pkeys({host, 1}, pkeys);
+        return;
+    }
+    mad::Service first(a().device);
+    mad::Service second(b().device);
+    mad::set_pkeys(std::array{&first, &second}, hosts_[host].device->port(1).state()->guid(),
+                   pkeys);
 }
 
 Testbed::~Testbed() {
@@ -184,10 +225,10 @@ std::pair<Qp, Qp> Testbed::connected(QpType type, const ibv_qp_attr& attr) {
     return connected(a().config(type), b().config(type), attr);
 }
 
-std::vector<std::string> infiniband_chips(std::string_view prefix) {
+std::vector<std::string> verbs_chips() {
     std::vector<std::string> chips = sim::Simulation::chip_names();
-    std::erase_if(chips, [&](const std::string& chip) {
-        return !chip.starts_with(prefix) || chip.ends_with(":ethernet");
+    std::erase_if(chips, [](const std::string& chip) {
+        return chip.ends_with(":ethernet") || (chip.starts_with("hfi1:") && chip != "hfi1:minimal");
     });
     return chips;
 }

@@ -32,7 +32,9 @@ struct Host {
 
     // Parts of `memory`, which `region` covers with all rights.
     std::span<std::byte> at(std::size_t offset, std::size_t size) const;
-    ibv_sge sge(std::size_t offset, std::size_t size) const { return region->sge(at(offset, size)); }
+    ibv_sge sge(std::size_t offset, std::size_t size) const {
+        return region->sge(at(offset, size));
+    }
     std::uint64_t address(std::size_t offset) const { return sge(offset, 0).addr; }
     Bytes read(std::size_t offset, std::size_t size) const;
     /// Fills the part with pattern(size, seed), and returns its scatter entry.
@@ -53,6 +55,8 @@ struct Host {
     std::shared_ptr<MemoryRegion> region;
     std::vector<Event> events;
     Subscription subscription;
+    /// QP 0 of each port, on an adapter that keeps its links down without it.
+    std::vector<Qp> smi;
 };
 
 /// The attributes of a connection, for tests to vary.
@@ -76,6 +80,10 @@ public:
                      const sim::Options& sim_options = {});
     ~Testbed();
 
+    /// As the simulation's own. Omni-Path has its agents in the driver, so there they send SMPs.
+    void configure_subnet(std::span<const Pkey> pkeys = {});
+    void set_pkeys(sim::NodeId host, std::span<const Pkey> pkeys);
+
     /// Lets simulated time pass, and collects events.
     void run_for(Clock::Duration time = std::chrono::milliseconds(5));
     /// Waits for `count` completions. Fails the test, and pads with errors, if they do not come.
@@ -98,8 +106,9 @@ private:
     std::deque<Host> hosts_;
 };
 
-/// The chips of the simulator whose port is InfiniBand, and their names as GoogleTest wants them.
-std::vector<std::string> infiniband_chips(std::string_view prefix = "");
+/// The chips of the simulator that carry verbs and need no firmware files, and their names as
+/// GoogleTest wants them.
+std::vector<std::string> verbs_chips();
 std::string chip_test_name(const testing::TestParamInfo<std::string>& info);
 
 /// Matches a completion by wr_id and status.

@@ -1,4 +1,5 @@
 """Our driver on VFIO exchanges traffic with stock libibverbs on the kernel's driver."""
+import functools
 import json
 
 import pytest
@@ -13,29 +14,73 @@ CASES = {
 }
 
 
+def interop(options=""):
+    return f"""
+        verbs-interop --gtest_output=json:/run/interop.json {options} >&2 || true
+        cat /run/interop.json
+    """
+
+
+def cases(*transports):
+    return [f"{case}/{transport}_from_{initiator}"
+            for case, offered in CASES.items() for transport in transports
+            if transport in offered.split() for initiator in ("ibdk", "verbs")]
+
+
+def assert_passed(boot, case):
+    results = {f"{suite['name']}.{test['name']}": test
+               for suite in json.loads(boot.output("interop"))["testsuites"]
+               for test in suite["testsuite"]}
+    assert results[case]["result"] == "COMPLETED"
+    assert results[case].get("failures", []) == []
+
+
 @pytest.fixture(scope="module")
 def boot(guest):
     return guest("--sim mlx5,mlx5 --driver kernel,vfio", {
-        "interop": """
-            verbs-interop --gtest_output=json:/run/interop.json >&2 || true
-            cat /run/interop.json
-        """,
+        "interop": interop(),
         "perf": """
             ibdk-perf --configure-subnet --op read --count 200 --tx-depth 8 --verify --json
         """,
     })
 
 
-@pytest.mark.parametrize("initiator", ["ibdk", "verbs"])
-@pytest.mark.parametrize("case, transport", [
-    (case, transport) for case, transports in CASES.items() for transport in transports.split()])
-def test_traffic_is_verified(boot, case, transport, initiator):
-    results = {f"{suite['name']}.{test['name']}": test
-               for suite in json.loads(boot.output("interop"))["testsuites"]
-               for test in suite["testsuite"]}
-    result = results[f"{case}/{transport}_from_{initiator}"]
-    assert result["result"] == "COMPLETED"
-    assert result.get("failures", []) == []
+@pytest.fixture(scope="module")
+def omni_path(guest, run, tmp_path_factory):
+    """Linux's hfi1 has an RC of its own, so here it judges our transport too."""
+    firmware = tmp_path_factory.mktemp("firmware")
+    run("hfi1-dummy-firmware", firmware)
+
+    @functools.cache
+    def boot_with(options, chosen):
+        return guest("--sim hfi1:integrated,hfi1:integrated --driver kernel,vfio "
+                     f"--kernel-arg firmware_class.path={firmware} "
+                     f"--kernel-arg hfi1.num_user_contexts=0 {options}",
+                     {"interop": interop(f"--gtest_filter={':'.join(chosen)}")},
+                     setup=f"export IBDK_FIRMWARE_DIR={firmware}", timeout=600)
+    return boot_with
+
+
+OMNI_PATH = tuple(cases("rc", "uc", "ud"))
+
+
+@pytest.mark.parametrize("case", cases("rc", "uc", "ud", "xrc"))
+def test_traffic_is_verified(boot, case):
+    assert_passed(boot, case)
+
+
+@pytest.mark.parametrize("case", OMNI_PATH)
+def test_omni_path_traffic_is_verified(omni_path, case):
+    boot = omni_path("", OMNI_PATH)
+    assert_passed(boot, case)
+    boot.assert_clean()
+
+
+@pytest.mark.parametrize("case", cases("rc"))
+def test_omni_path_rc_is_verified_despite_loss(omni_path, case):
+    boot = omni_path("--loss 0.01", tuple(cases("rc")))
+    assert_passed(boot, case)
+    boot.assert_clean()
 
 
 def test_perf_runs_on_vfio_and_hugepages_and_admits_what_it_cannot_count(boot):

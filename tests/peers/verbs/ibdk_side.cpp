@@ -13,7 +13,7 @@ public:
           send_cq_(device.create_cq(queue_depth)),
           receive_cq_(device.create_cq(queue_depth)) {
         QpConfig config{type, pd_, send_cq_, receive_cq_, nullptr, queue_sizes};
-        config.scatter_to_cqe = true;
+        config.scatter_to_cqe = device.info().capabilities.scatter_to_cqe;
         if (type == QpType::xrc_send) {
             const auto xrcd = device.create_xrcd();
             srq_ =

@@ -116,8 +116,11 @@ protected:
 
     static WorkCompletion await(Side& side, Role role) {
         std::optional<WorkCompletion> completion;
-        if (!wait_until(Clock::system(), 20s,
-                        [&] { return (completion = side.poll(role)).has_value(); }))
+        const auto has_come = [&] {
+            adapters->poll_events();  // a driver that runs the transport must work for both ends
+            return (completion = side.poll(role)).has_value();
+        };
+        if (!wait_until(Clock::system(), 20s, has_come))
             throw std::runtime_error("no completion came");
         return *completion;
     }

@@ -1,0 +1,178 @@
+// The set-up is that of Linux's pio.c:sc_enable() and of the state machine in sdma.c.
+#include "drivers/hfi1/channel.hpp"
+
+#include "drivers/hfi1/dma_word.hpp"
+#include "drivers/hfi1/hw/pio.hpp"
+#include "drivers/hfi1/hw/txe.hpp"
+#include "lib/base/fail.hpp"
+#include "lib/driver/barriers.hpp"
+
+namespace ibdk::hfi1 {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Not the SLID: a packet that is waiting when the LID changes would halt its channel.
+constexpr std::uint64_t header_checks = hw::check::usual & ~hw::check::slid;
+constexpr std::uint64_t data_vls = (1U << hw::data_vl_count) - 1;
+constexpr std::uint64_t smp_vl = 1U << hw::vl15;
+
+}  // namespace
+
+SendContext::SendContext(const Chip& chip, PacketPool& pool, const Place& place, std::byte* credits,
+                         Iova credits_iova) noexcept
+    : chip_(chip),
+      pool_(pool),
+      place_(place),
+      credit_return_(credits + place.number % hw::SendCtxtCreditReturnAddr::set_size * 8) {
+    using Check = hw::SendCtxtCheck;
+    using Control = hw::SendCtxtCtrl;
+    using Credits = hw::SendCtxtCreditCtrl;
+    const unsigned number = place.number;
+    chip.write(Control().set(Control::base, place.first_block).set(Control::depth, place.blocks),
+               number);
+    chip.write(Check::Enable::of(header_checks), number);
+    chip.write(Check::Vl::of(place.for_smps ? data_vls : smp_vl), number);
+    chip.write(Check::Opcode(), number);
+    chip.write(hw::SendCtxtCreditReturnAddr::of(raw(credits_iova)), number);
+    chip.write(Credits().set(Credits::threshold, place.blocks / 2), number);
+    chip.bar().write64(hw::errors::send_ctxt.mask(number), ~0ULL);
+}
+
+void SendContext::start() {
+    using Init = hw::SendPioInitCtxt;
+    chip_.bar().write64(hw::errors::send_ctxt.clear(place_.number), ~0ULL);
+    chip_.write(Init().set(Init::single_ctxt_init, true).set(Init::ctxt_num, place_.number));
+    chip_.delay(2us);
+    chip_.await("a send context to be initialised", 10ms,
+                [this] { return !chip_.read<Init>().get(Init::init_in_progress); });
+    if (chip_.read<Init>().get(Init::init_err))
+        fail(std::errc::io_error, "{}: send context {} cannot be initialised", chip_.bus().name(),
+             place_.number);
+    wire::store_le64(credit_return_, 0);
+    last_counter_ = next_block_ = 0;
+    chip_.write_now(chip_.read<hw::SendCtxtCtrl>(place_.number).set(hw::SendCtxtCtrl::enable, true),
+                    place_.number);
+}
+
+void SendContext::stop() noexcept {
+    chip_.write_now(
+        chip_.read<hw::SendCtxtCtrl>(place_.number).set(hw::SendCtxtCtrl::enable, false),
+        place_.number);
+    gone_ = pushed_;
+}
+
+bool SendContext::push(Packet& packet) noexcept {
+    const unsigned blocks = (packet.size + hw::pio_block_size - 1) / hw::pio_block_size;
+    if (pushed_ + blocks - gone_ > place_.blocks)
+        update();
+    if (pushed_ + blocks - gone_ > place_.blocks)
+        return false;
+
+    // Without it, the credits of the last packets would never come back.
+    hw::Pbc::load(packet.start()).set(hw::Pbc::credit_return, true).store(packet.start());
+    const std::size_t context = hw::pio_address(place_.number);
+    for (unsigned block = 0; block < blocks; ++block) {
+        chip_.bar().write_block(context + next_block_ * hw::pio_block_size +
+                                    (block == 0 ? hw::sop_distance : 0),
+                                packet.start() + block * hw::pio_block_size);
+        if (++next_block_ == place_.blocks)
+            next_block_ = 0;
+    }
+    pushed_ += blocks;
+    pool_.give_back(packet);
+    return true;
+}
+
+void SendContext::update() noexcept {
+    using Return = hw::CreditReturn;
+    const std::uint32_t counter = Return::of(read_dma_word(credit_return_)).get(Return::counter);
+    gone_ = std::min(pushed_, gone_ + ((counter - last_counter_) & Return::counter.max));
+    last_counter_ = counter;
+}
+
+SdmaEngine::SdmaEngine(const Chip& chip, PacketPool& pool, unsigned number, unsigned memory_blocks)
+    : chip_(chip), pool_(pool), number_(number), ring_(chip.bus(), head_offset + 64) {
+    using Check = hw::SendDmaCheck;
+    using Memory = hw::SendDmaMemory;
+    chip.write(hw::SendDmaBaseAddr::of(raw(ring_.iova())), number);
+    chip.write(hw::SendDmaHeadAddr::of(raw(ring_.iova() + head_offset)), number);
+    chip.write(hw::SendDmaReloadCnt(), number);
+    chip.write(hw::SendDmaDescCnt(), number);
+    chip.write(Memory().set(Memory::index, number * memory_blocks).set(Memory::cnt, memory_blocks),
+               number);
+    chip.write(Check::Enable::of(header_checks), number);
+    chip.write(Check::Opcode(), number);
+    chip.bar().write64(hw::errors::send_dma_eng.mask(number), ~0ULL);
+}
+
+void SdmaEngine::start() {
+    using Control = hw::SendDmaCtrl;
+    using Status = hw::SendDmaStatus;
+    using Length = hw::SendDmaLenGen;
+    chip_.write(Control().set(Control::halt, true), number_);
+    chip_.await("an SDMA engine to halt", 100ms,
+                [this] { return chip_.read<Status>(number_).get(Status::eng_halted); });
+    chip_.write(Control().set(Control::cleanup, true), number_);
+    chip_.await("an SDMA engine to clean up", 100ms,
+                [this] { return chip_.read<Status>(number_).get(Status::eng_cleaned_up); });
+
+    Length length = Length().set(Length::length, ring_size / hw::sdma_ring_increment);
+    chip_.write(length, number_);
+    chip_.write(length.set(Length::check_generation, true), number_);
+    chip_.write(hw::SendDmaTail(), number_);
+    wire::store_le64(ring_.data() + head_offset, 0);
+    origin_ = announced_ = pushed_;
+    chip_.bar().write64(hw::errors::send_dma_eng.clear(number_), ~0ULL);
+    chip_.write(Control().set(Control::enable, true), number_);
+}
+
+void SdmaEngine::stop() noexcept {
+    chip_.write_now(hw::SendDmaCtrl(), number_);
+    for (; gone_ != pushed_; ++gone_)
+        pool_.give_back(*packets_[position(gone_)]);
+}
+
+bool SdmaEngine::push(Packet& packet) noexcept {
+    if (pushed_ - gone_ == ring_size - 1)
+        reclaim();
+    if (pushed_ - gone_ == ring_size - 1)
+        return false;
+    using Qw0 = hw::SdmaDescriptor::Qw0;
+    using Qw1 = hw::SdmaDescriptor::Qw1;
+    const std::size_t at = position(pushed_);
+    hw::SdmaDescriptor{Qw0()
+                           .set(Qw0::phy_addr, packet.iova + packet.offset)
+                           .set(Qw0::byte_count, packet.size)
+                           .set(Qw0::first_desc, true)
+                           .set(Qw0::last_desc, true),
+                       Qw1()
+                           .set(Qw1::generation, (pushed_ - origin_) / ring_size % 4)
+                           .set(Qw1::head_to_host, at % (ring_size / 4) == 0)}
+        .store(ring_.data() + at * hw::SdmaDescriptor::size);
+    packets_[at] = &packet;
+    ++pushed_;
+    return true;
+}
+
+void SdmaEngine::update() noexcept {
+    if (announced_ != pushed_) {
+        std::byte* const last = ring_.data() + position(pushed_ - 1) * hw::SdmaDescriptor::size;
+        hw::SdmaDescriptor descriptor = hw::SdmaDescriptor::load(last);
+        descriptor.qw1.set(hw::SdmaDescriptor::Qw1::head_to_host, true);
+        descriptor.store(last);
+        // The packets and their descriptors, before the tail that hands them over.
+        driver::before_doorbell();
+        chip_.write(hw::SendDmaTail::of(position(pushed_)), number_);
+        announced_ = pushed_;
+    }
+    reclaim();
+}
+
+void SdmaEngine::reclaim() noexcept {
+    const std::uint64_t head = read_dma_word(ring_.data() + head_offset) % ring_size;
+    for (; gone_ != announced_ && position(gone_) != head; ++gone_)
+        pool_.give_back(*packets_[position(gone_)]);
+}
+
+}  // namespace ibdk::hfi1

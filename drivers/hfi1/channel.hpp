@@ -1,0 +1,95 @@
+// The two ways into the chip's send engine: PIO contexts and SDMA engines.
+#pragma once
+
+#include "drivers/hfi1/chip.hpp"
+#include "drivers/hfi1/hw/sdma.hpp"
+#include "drivers/hfi1/packet_pool.hpp"
+
+namespace ibdk::hfi1 {
+
+/// Sends packets in the order in which it is given them.
+class Channel {
+public:
+    virtual ~Channel() = default;
+
+    /// Empties it and lets it send. Throws Error.
+    virtual void start() = 0;
+    /// For a chip that is frozen. Whatever had not left is lost.
+    virtual void stop() noexcept = 0;
+
+    /// Takes the packet, and sees to its return to the pool, or returns false for lack of room.
+    virtual bool push(Packet& packet) noexcept = 0;
+    /// Tells the chip of what has been pushed, and learns what has left.
+    virtual void update() noexcept = 0;
+
+    /// Totals, in a unit of its own, that never wrap.
+    std::uint64_t pushed() const noexcept { return pushed_; }
+    std::uint64_t gone() const noexcept { return gone_; }
+
+    PacketList urgent;
+    PacketList waiting;
+    Links<Channel> links;
+
+protected:
+    std::uint64_t pushed_ = 0;
+    std::uint64_t gone_ = 0;
+};
+
+/// The processor writes each packet to the chip, which returns a credit for each block sent.
+class SendContext final : public Channel {
+public:
+    struct Place {
+        unsigned number;
+        unsigned first_block;
+        unsigned blocks;
+        bool for_smps;
+    };
+
+    /// `credits` is a zeroed cache line of its own.
+    SendContext(const Chip& chip, PacketPool& pool, const Place& place, std::byte* credits,
+                Iova credits_iova) noexcept;
+
+    void start() override;
+    void stop() noexcept override;
+    bool push(Packet& packet) noexcept override;
+    void update() noexcept override;
+
+private:
+    const Chip& chip_;
+    PacketPool& pool_;
+    Place place_;
+    std::byte* credit_return_;
+    std::uint32_t last_counter_ = 0;
+    unsigned next_block_ = 0;
+};
+
+/// The chip fetches each packet through a descriptor, and reports its place in the ring.
+class SdmaEngine final : public Channel {
+public:
+    /// The ring's memory, and a cache line for the head.
+    static constexpr std::size_t ring_size = hw::sdma_ring_increment;
+    static constexpr std::size_t head_offset = ring_size * hw::SdmaDescriptor::size;
+
+    SdmaEngine(const Chip& chip, PacketPool& pool, unsigned number, unsigned memory_blocks);
+
+    void start() override;
+    void stop() noexcept override;
+    bool push(Packet& packet) noexcept override;
+    void update() noexcept override;
+
+private:
+    std::size_t position(std::uint64_t count) const noexcept {
+        return (count - origin_) % ring_size;
+    }
+    void reclaim() noexcept;
+
+    const Chip& chip_;
+    PacketPool& pool_;
+    unsigned number_;
+    driver::DmaBuffer ring_;
+    std::array<Packet*, ring_size> packets_{};
+    std::uint64_t origin_ = 0;  // pushed_ when the ring last started
+    std::uint64_t announced_ = 0;
+};
+
+}  // namespace ibdk::hfi1

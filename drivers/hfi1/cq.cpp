@@ -1,0 +1,44 @@
+#include "drivers/hfi1/cq.hpp"
+
+#include <bit>
+#include <utility>
+
+namespace ibdk::hfi1 {
+
+Cq::Cq(std::shared_ptr<Engine> engine, std::uint32_t number, std::uint32_t min_entries)
+    : engine_(std::move(engine)),
+      number_(number),
+      ring_(std::bit_ceil(min_entries)),
+      mask_(ring_.size() - 1) {}
+
+std::size_t Cq::poll_burst(std::span<WorkCompletion> out) noexcept {
+    const auto lock = engine_->lock();
+    if (tail_ - head_ < out.size())
+        engine_->progress();
+    const std::size_t count = std::min<std::size_t>(out.size(), tail_ - head_);
+    for (WorkCompletion& completion : out.first(count)) {
+        const Entry& entry = at(head_++);
+        completion = entry.completion;
+        *entry.room += entry.slots;
+    }
+    return count;
+}
+
+void Cq::remove_completions_of(Qpn qpn) noexcept {
+    std::uint32_t kept = head_;
+    for (std::uint32_t index = head_; index != tail_; ++index) {
+        const Entry& entry = at(index);
+        if (entry.completion.qpn == qpn)
+            *entry.room += entry.slots;
+        else
+            at(kept++) = entry;
+    }
+    tail_ = kept;
+}
+
+void Cq::report_overrun() noexcept {
+    if (!std::exchange(overrun_, true))
+        engine_->raise(IBV_EVENT_CQ_ERR, number_);
+}
+
+}  // namespace ibdk::hfi1

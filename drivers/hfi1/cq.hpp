@@ -1,0 +1,50 @@
+// A completion queue in the host's memory, which the driver both fills and polls.
+#pragma once
+
+#include "drivers/hfi1/engine.hpp"
+
+namespace ibdk::hfi1 {
+
+class Cq final : public CompletionQueue {
+public:
+    struct Entry {
+        WorkCompletion completion;
+        /// Polling it gives this many slots back to a work queue, as on hardware.
+        std::uint32_t* room;
+        std::uint32_t slots;
+    };
+
+    Cq(std::shared_ptr<Engine> engine, std::uint32_t number, std::uint32_t min_entries);
+
+    const driver::Bus& bus() const noexcept { return engine_->bus(); }
+    std::uint32_t number() const noexcept override { return number_; }
+    std::uint32_t capacity() const noexcept override { return ring_.size(); }
+    /// Also makes the engine work.
+    std::size_t poll_burst(std::span<WorkCompletion> out) noexcept override;
+
+    // Hold the engine's lock for these.
+
+    /// The entry to fill in, or null after an overrun.
+    Entry* append() noexcept {
+        if (tail_ - head_ == ring_.size() || overrun_) [[unlikely]] {
+            report_overrun();
+            return nullptr;
+        }
+        return &at(tail_++);
+    }
+    void remove_completions_of(Qpn qpn) noexcept;
+
+private:
+    Entry& at(std::uint32_t index) noexcept { return ring_[index & mask_]; }
+    void report_overrun() noexcept;
+
+    std::shared_ptr<Engine> engine_;
+    std::uint32_t number_;
+    std::vector<Entry> ring_;
+    std::uint32_t mask_;
+    std::uint32_t head_ = 0;
+    std::uint32_t tail_ = 0;
+    bool overrun_ = false;
+};
+
+}  // namespace ibdk::hfi1

@@ -1,0 +1,153 @@
+// The Omni-Path adapter behind ibdk::Device.
+#include "drivers/hfi1/driver.hpp"
+
+#include <ibdk/qp_dump.hpp>
+
+#include "drivers/hfi1/port.hpp"
+#include "drivers/hfi1/qp.hpp"
+#include "lib/base/fail.hpp"
+#include "lib/driver/bus_device.hpp"
+
+namespace ibdk::hfi1 {
+namespace {
+
+constexpr Capabilities capabilities() noexcept {
+    Capabilities can;
+    can.rc = can.uc = can.smi = can.omni_path = true;
+    can.atomics = can.atomics_in_host_order = true;
+    can.fast_registration = can.path_migration = can.block_multicast_loopback = true;
+    can.gsi_pkey_per_request = can.source_qpn_1 = true;
+    return can;
+}
+
+constexpr Limits limits{.max_qp = Engine::max_qps,
+                        .max_qp_wr = 1 << 16,
+                        .max_sge = max_sge,
+                        .max_inline_data = 1024,
+                        .max_cqe = 1 << 22,
+                        .max_srq_wr = 1 << 17,
+                        .max_srq_sge = max_sge,
+                        .max_rd_atomic = transport::max_rd_atomic,
+                        .max_dest_rd_atomic = transport::max_rd_atomic,
+                        .max_fast_region_pages = max_fast_region_pages};
+
+class Device final : public driver::BusDevice, public QpDump {
+public:
+    Device(std::unique_ptr<pci::Function> function, const DeviceOptions& options)
+        : chip_(std::move(function)), port_(chip_, options.trace) {
+        const auto& version = port_.link().dc8051().version();
+        info_ = identity();
+        info_.driver = "hfi1";
+        info_.product = product_name(info_.vendor_id, info_.device_id);
+        info_.firmware = chip_.is_silicon()
+                             ? fmt::format("{}.{}.{}", version[0], version[1], version[2])
+                             : "none";
+        info_.node_guid = port_.identity().guid;
+        info_.system_image_guid = port_.identity().system_image_guid;
+        info_.port_count = 1;
+        info_.doorbell =
+            fmt::format("PIO up to {} bytes, and SDMA above", Transmitter::pio_threshold);
+        info_.capabilities = capabilities();
+        info_.limits = limits;
+    }
+
+    std::shared_ptr<ProtectionDomain> create_pd() override {
+        return std::make_shared<Pd>(engine());
+    }
+
+    void set_node_description(std::string_view text) override {
+        constexpr std::size_t room = 64;
+        if (text.size() > room)
+            reject("the node description has {} bytes, and {} fit", text.size(), room);
+        const auto lock = bus().lock();
+        port_.set_description(text);
+    }
+
+    std::vector<std::pair<std::string, std::uint64_t>> counters() override {
+        const auto control_lock = bus().lock();
+        Engine& engine = port_.engine();
+        const auto lock = engine.lock();
+        return {{"link_commands", port_.link().dc8051().commands_run()},
+                {"pio_packets", engine.send_counters().pio_packets},
+                {"sdma_packets", engine.send_counters().sdma_packets},
+                {"send_waits", engine.send_counters().waits},
+                {"send_discards", engine.counters().discards},
+                {"retransmits", engine.counters().retransmits},
+                {"receive_errors", engine.receive_errors()},
+                {"malformed", engine.counters().malformed},
+                {"no_qp", engine.counters().no_qp},
+                {"no_receive", engine.counters().no_receive},
+                {"freezes", engine.counters().freezes},
+                {"lost_events", engine.counters().lost_events}};
+    }
+
+    std::vector<std::string> describe_qps() override {
+        std::vector<std::string> lines;
+        const auto lock = port_.engine().lock();
+        port_.engine().for_each(
+            [&](const Endpoint& qp) { lines.push_back(static_cast<const Qp&>(qp).describe()); });
+        return lines;
+    }
+
+private:
+    std::shared_ptr<Engine> engine() { return {shared_from_this(), &port_.engine()}; }
+
+    driver::Bus& bus() const noexcept override { return chip_.bus(); }
+    ibdk::Port& do_port(std::uint8_t /*number*/) noexcept override { return port_; }
+
+    std::shared_ptr<CompletionQueue> do_create_cq(std::uint32_t min_entries) override {
+        return std::make_shared<Cq>(engine(), ++last_queue_number_, min_entries);
+    }
+
+    std::shared_ptr<SharedReceiveQueue> do_create_srq(const SrqConfig& config) override {
+        if (config.xrcd)
+            reject("create SRQ: the XRC domain belongs to another adapter");
+        return std::make_shared<Srq>(
+            driver::own<Pd>(bus(), config.pd, "create SRQ: the protection domain"),
+            ++last_queue_number_, config);
+    }
+
+    std::shared_ptr<QueuePair> do_create_qp(const QpConfig& config) override {
+        // Nobody else may take the number before the QP has it.
+        const auto control_lock = bus().lock();
+        bus().check_alive("create QP");
+        auto lock = port_.engine().lock();
+        const Qpn qpn = port_.engine().free_number(config.type);
+        lock.unlock();
+        return std::make_shared<Qp>(shared_from_this(), port_.engine(), qpn, config);
+    }
+
+    std::shared_ptr<XrcDomain> do_create_xrcd() override {
+        fail(std::errc::not_supported, "Omni-Path has no XRC");
+    }
+
+    void collect_events(std::vector<Event>& events) override {
+        port_.collect_events(events);
+        const auto lock = port_.engine().lock();
+        port_.engine().progress();
+        port_.engine().take_events(events);
+    }
+
+    Chip chip_;
+    Port port_;
+    std::atomic<std::uint32_t> last_queue_number_ = 0;
+};
+
+}  // namespace
+
+std::string_view product_name(std::uint16_t vendor_id, std::uint16_t device_id) noexcept {
+    if (vendor_id != hw::vendor_id)
+        return {};
+    switch (device_id) {
+    case hw::device_id_discrete: return "Omni-Path HFI 100";
+    case hw::device_id_integrated: return "Omni-Path HFI 100, integrated";
+    default: return {};
+    }
+}
+
+std::shared_ptr<ibdk::Device> open(std::unique_ptr<pci::Function> function,
+                                   const DeviceOptions& options) {
+    return std::make_shared<Device>(std::move(function), options);
+}
+
+}  // namespace ibdk::hfi1

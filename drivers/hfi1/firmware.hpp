@@ -1,0 +1,43 @@
+// The signed firmware of the link's 8051 and of its SerDes, from the user's files.
+#pragma once
+
+#include "drivers/hfi1/chip.hpp"
+#include "drivers/hfi1/hw/firmware.hpp"
+
+#include <optional>
+#include <vector>
+
+namespace ibdk::hfi1 {
+
+/// Looks in $IBDK_FIRMWARE_DIR if that is set, and otherwise where Linux does.
+std::optional<std::vector<std::byte>> read_firmware_file(std::string_view name);
+
+class FirmwareImage {
+public:
+    /// Throws Error, naming the file, if it is missing or malformed.
+    explicit FirmwareImage(std::string_view name);
+
+    /// Gives the RSA engine the key and the header. The code is downloaded next.
+    void begin_download(const Chip& chip) const noexcept;
+    /// Has the chip check the signature of what was downloaded. Throws Error.
+    void authenticate(const Chip& chip) const;
+
+    std::span<const std::byte> code() const noexcept {
+        return std::span(file_).subspan(sizeof header_);
+    }
+
+private:
+    std::string_view name_;
+    std::vector<std::byte> file_;
+    hw::FirmwareHeader header_;
+};
+
+/// Leaves the 8051 in reset, authorised to run.
+void load_8051(const Chip& chip, const FirmwareImage& image);
+/// Loads and starts the four SerDes. A B-step chip needs it before each training, as only a new
+/// download can restart them.
+void load_fabric_serdes(const Chip& chip, const FirmwareImage& image);
+/// Starts the chip's thermal sensor, unless its other HFI has.
+void start_thermal_sensor(const Chip& chip);
+
+}  // namespace ibdk::hfi1

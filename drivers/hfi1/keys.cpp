@@ -1,0 +1,91 @@
+#include "drivers/hfi1/keys.hpp"
+
+#include "lib/base/fail.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ibdk::hfi1 {
+
+std::uint32_t KeyTable::add(Domain domain, std::span<std::byte> memory, unsigned access,
+                            bool fast) {
+    if (free_.empty()) {
+        if (entries_.size() == 1 << 24)
+            fail(std::errc::not_enough_memory, "register memory: all keys are in use");
+        entries_.push_back({.key = static_cast<std::uint32_t>(entries_.size() << 8)});
+        // With room for every entry, so that remove() cannot fail.
+        free_.reserve(entries_.capacity());
+        free_.push_back(entries_.size() - 1);
+    }
+    Entry& entry = entries_[free_.back()];
+    free_.pop_back();
+    entry = {memory, domain, next_key(entry.key), static_cast<std::uint8_t>(access), !fast, fast};
+    return entry.key;
+}
+
+void KeyTable::remove(std::uint32_t key) noexcept {
+    entries_[key >> 8] = {.key = key};
+    free_.push_back(key >> 8);
+}
+
+KeyTable::Entry* KeyTable::find_fast(Domain domain, std::uint32_t key) noexcept {
+    Entry* entry = key >> 8 < entries_.size() ? &entries_[key >> 8] : nullptr;
+    return entry != nullptr && entry->fast && entry->domain == domain ? entry : nullptr;
+}
+
+bool KeyTable::bind(Domain domain, std::uint32_t key, std::span<std::byte> memory,
+                    unsigned access) noexcept {
+    Entry* entry = find_fast(domain, key);
+    if (entry == nullptr || entry->bound)
+        return false;
+    *entry = {memory, domain, key, static_cast<std::uint8_t>(access), true, true};
+    return true;
+}
+
+bool KeyTable::invalidate(Domain domain, std::uint32_t key) noexcept {
+    Entry* entry = find_fast(domain, key);
+    if (entry == nullptr || entry->key != key)
+        return false;
+    entry->bound = false;
+    return true;
+}
+
+template <class Copy>
+ibv_wc_status KeyTable::walk(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
+                             std::size_t size, unsigned access, Copy copy) const noexcept {
+    std::size_t done = 0;
+    for (const ibv_sge& piece : list) {
+        if (offset >= piece.length) {
+            offset -= piece.length;
+            continue;
+        }
+        std::byte* const memory = find(domain, piece.lkey, piece.addr, piece.length, access);
+        if (memory == nullptr)
+            return IBV_WC_LOC_PROT_ERR;
+        const std::size_t count = std::min(piece.length - offset, size - done);
+        copy(memory + offset, done, count);
+        done += count;
+        offset = 0;
+        if (done == size)
+            return IBV_WC_SUCCESS;
+    }
+    return IBV_WC_LOC_LEN_ERR;
+}
+
+ibv_wc_status KeyTable::gather(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
+                               std::span<std::byte> data) const noexcept {
+    return walk(domain, list, offset, data.size(), 0,
+                [&](const std::byte* memory, std::size_t at, std::size_t count) {
+                    std::memcpy(&data[at], memory, count);
+                });
+}
+
+ibv_wc_status KeyTable::scatter(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
+                                std::span<const std::byte> data) const noexcept {
+    return walk(domain, list, offset, data.size(), IBV_ACCESS_LOCAL_WRITE,
+                [&](std::byte* memory, std::size_t at, std::size_t count) {
+                    std::memcpy(memory, &data[at], count);
+                });
+}
+
+}  // namespace ibdk::hfi1

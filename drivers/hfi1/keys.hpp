@@ -1,0 +1,70 @@
+// Memory keys. The chip never reaches the application's memory: the driver copies to and from it,
+// after these checks.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace ibdk::hfi1 {
+
+/// A key is the index of its entry, and a byte that changes whenever that entry is used again.
+class KeyTable {
+public:
+    using Domain = const void*;
+
+    /// A `fast` key starts unbound. Throws Error.
+    std::uint32_t add(Domain domain, std::span<std::byte> memory, unsigned access, bool fast);
+    void remove(std::uint32_t key) noexcept;
+
+    static std::uint32_t next_key(std::uint32_t key) noexcept {
+        return (key & ~0xffU) | ((key + 1) & 0xff);
+    }
+    /// These take only fast keys. One that is bound must be invalidated before it is bound again.
+    bool bind(Domain domain, std::uint32_t key, std::span<std::byte> memory,
+              unsigned access) noexcept;
+    bool invalidate(Domain domain, std::uint32_t key) noexcept;
+
+    /// The bytes, or null unless the key grants `access` to all of them.
+    std::byte* find(Domain domain, std::uint32_t key, std::uint64_t address, std::uint64_t length,
+                    unsigned access) const noexcept {
+        if (key >> 8 >= entries_.size())
+            return nullptr;
+        const Entry& entry = entries_[key >> 8];
+        const std::uint64_t offset =
+            address - reinterpret_cast<std::uintptr_t>(entry.memory.data());
+        const bool granted = entry.key == key && entry.domain == domain && entry.bound &&
+                             (entry.access & access) == access && length <= entry.memory.size() &&
+                             offset <= entry.memory.size() - length;
+        return granted ? entry.memory.data() + offset : nullptr;
+    }
+
+    /// Copy between part of a scatter list and `data`. A piece is checked whole before it is used.
+    ibv_wc_status gather(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
+                         std::span<std::byte> data) const noexcept;
+    ibv_wc_status scatter(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
+                          std::span<const std::byte> data) const noexcept;
+
+private:
+    struct Entry {
+        std::span<std::byte> memory;
+        Domain domain = nullptr;
+        std::uint32_t key = 0;
+        std::uint8_t access = 0;
+        bool bound = false;
+        bool fast = false;
+    };
+
+    Entry* find_fast(Domain domain, std::uint32_t key) noexcept;
+    template <class Copy>
+    ibv_wc_status walk(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
+                       std::size_t size, unsigned access, Copy copy) const noexcept;
+
+    std::vector<Entry> entries_{1};  // so that 0 is no key
+    std::vector<std::uint32_t> free_;
+};
+
+}  // namespace ibdk::hfi1

@@ -1,0 +1,88 @@
+#include "drivers/hfi1/memory.hpp"
+
+#include "lib/base/fail.hpp"
+
+#include <sys/mman.h>
+
+namespace ibdk::hfi1 {
+namespace {
+
+constexpr std::size_t page_size = 4096;
+
+template <class Base>
+class Keyed : public Base {
+public:
+    Keyed(std::shared_ptr<const Pd> pd, std::span<std::byte> memory, unsigned access)
+        : pd_(std::move(pd)) {
+        const auto lock = pd_->engine().lock();
+        this->memory_ = memory;
+        this->key_ =
+            pd_->engine().keys().add(pd_.get(), memory, access, std::is_same_v<Base, FastRegion>);
+    }
+    ~Keyed() override {
+        const auto lock = pd_->engine().lock();
+        pd_->engine().keys().remove(this->key_);
+    }
+    Keyed(const Keyed&) = delete;
+    Keyed& operator=(const Keyed&) = delete;
+
+    const Pd& pd() const noexcept { return *pd_; }
+
+private:
+    std::shared_ptr<const Pd> pd_;
+};
+
+class Fast final : public Keyed<FastRegion> {
+public:
+    Fast(std::shared_ptr<const Pd> pd, std::size_t max_pages)
+        : Keyed(std::move(pd), {}, 0), max_pages_(max_pages) {}
+
+    bool assign(const MemoryRegion& backing, std::span<std::byte> part) noexcept override {
+        const auto start = reinterpret_cast<std::uintptr_t>(part.data());
+        const std::uintptr_t offset =
+            start - reinterpret_cast<std::uintptr_t>(backing.memory().data());
+        if (part.empty() || part.size() > backing.memory().size() ||
+            offset > backing.memory().size() - part.size() ||
+            start % page_size + part.size() > max_pages_ * page_size)
+            return false;
+        memory_ = part;
+        key_ = KeyTable::next_key(key_);
+        return true;
+    }
+
+private:
+    std::size_t max_pages_;
+};
+
+/// The driver itself will touch the memory, so what would fault then is refused now.
+void check_usable(std::span<std::byte> memory, bool writable) {
+    const std::size_t slack = reinterpret_cast<std::uintptr_t>(memory.data()) % page_size;
+    const auto populate = [&](std::size_t size, int advice) {
+        return madvise(memory.data() - slack, size, advice) == 0;
+    };
+    // Kernels before 5.14 refuse this advice, even for no bytes.
+    if (populate(0, MADV_POPULATE_READ) &&
+        !populate(slack + memory.size(), writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
+        reject("register memory: the range is not all mapped{}", writable ? " and writable" : "");
+}
+
+}  // namespace
+
+std::shared_ptr<MemoryRegion> Pd::do_register_memory(std::span<std::byte> memory, unsigned access) {
+    check_usable(memory, (access & IBV_ACCESS_LOCAL_WRITE) != 0);
+    return std::make_shared<Keyed<MemoryRegion>>(shared_from_this(), memory, access);
+}
+
+std::shared_ptr<FastRegion> Pd::do_create_fast_region(std::size_t max_pages) {
+    if (max_pages > max_fast_region_pages)
+        reject("create fast region: {} pages are above the adapter's limit of {}", max_pages,
+               max_fast_region_pages);
+    return std::make_shared<Fast>(shared_from_this(), max_pages);
+}
+
+bool can_register(const Pd& pd, const FastRegion* region) noexcept {
+    const auto* own = dynamic_cast<const Fast*>(region);
+    return own != nullptr && &own->pd() == &pd && !own->memory().empty();
+}
+
+}  // namespace ibdk::hfi1

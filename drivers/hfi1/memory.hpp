@@ -1,0 +1,30 @@
+// Protection domains and their regions.
+#pragma once
+
+#include <ibdk/memory.hpp>
+
+#include "drivers/hfi1/engine.hpp"
+
+namespace ibdk::hfi1 {
+
+inline constexpr std::size_t max_fast_region_pages = 1 << 19;
+
+class Pd final : public ProtectionDomain, public std::enable_shared_from_this<Pd> {
+public:
+    explicit Pd(std::shared_ptr<Engine> engine) noexcept : engine_(std::move(engine)) {}
+
+    Engine& engine() const noexcept { return *engine_; }
+    const driver::Bus& bus() const noexcept { return engine_->bus(); }
+
+private:
+    std::shared_ptr<MemoryRegion> do_register_memory(std::span<std::byte> memory,
+                                                     unsigned access) override;
+    std::shared_ptr<FastRegion> do_create_fast_region(std::size_t max_pages) override;
+
+    std::shared_ptr<Engine> engine_;
+};
+
+/// Whether `region` was made by `pd` and has been given memory.
+bool can_register(const Pd& pd, const FastRegion* region) noexcept;
+
+}  // namespace ibdk::hfi1

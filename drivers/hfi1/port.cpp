@@ -1,0 +1,254 @@
+#include "drivers/hfi1/port.hpp"
+
+#include "drivers/hfi1/hw/dc.hpp"
+#include "drivers/hfi1/port_registers.hpp"
+#include "lib/base/fail.hpp"
+#include "lib/base/log.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace ibdk::hfi1 {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Each look costs several register reads.
+constexpr Clock::Duration watch_interval = 250us;
+constexpr Clock::Duration time_for_a_reply = 20ms;
+constexpr std::size_t full_management_index = 2;
+
+PortIdentity read_identity(const Chip& chip) {
+    const Guid guid{chip.read<hw::Dc8051CfgLocalGuid>().bits()};
+    return {guid, guid, chip.device_id(), chip.minor_revision(), "Omni-Path HFI"};
+}
+
+bool is_overheated(const Chip& chip) noexcept {
+    constexpr unsigned source = hw::source::critical_temperature;
+    return (chip.read<hw::CceIntStatus>(source / 64).bits() >> source % 64 & 1) != 0;
+}
+
+std::uint16_t in_16_bits(std::uint32_t lid) noexcept {
+    return is_extended(lid) ? raw(stand_in_lid) : lid;
+}
+
+}  // namespace
+
+Port::Port(const Chip& chip, Dc8051::Trace trace)
+    : ibdk::Port(1),
+      chip_(chip),
+      identity_(read_identity(chip)),
+      settings_(default_settings()),
+      link_(chip, settings_, std::move(trace)),
+      engine_(chip, identity_.guid),
+      agents_(*this, chip.bus().clock()) {
+    write_addressing(chip, settings_);
+    write_arbitration(chip, settings_);
+    tell_engine();
+    refresh();
+}
+
+void Port::collect_events(std::vector<Event>& events) {
+    bool stale = false;
+    {
+        const auto lock = chip_.bus().lock();
+        if (const Clock::Duration now = chip_.bus().clock().now(); now >= next_watch_) {
+            next_watch_ = now + watch_interval;
+            watch();
+        }
+        stale = std::exchange(stale_, false);
+        events.insert(events.end(), events_.begin(), events_.end());
+        events_.clear();
+    }
+    if (stale)
+        refresh();
+}
+
+void Port::watch() {
+    if (chip_.read<hw::CceRevision>().bits() == ~0ULL)
+        fail(std::errc::io_error, "its registers read as all ones");
+    if (is_overheated(chip_)) {
+        link_.schedule_down(PhysicalState::disabled, {});
+        link_.poll();
+        fail(std::errc::io_error, "it has reached its critical temperature, so its link is off");
+    }
+
+    switch (link_.poll()) {
+    case Link::Change::came_up: link_came_up(); break;
+    case Link::Change::went_down: link_went_down(); break;
+    case Link::Change::neighbor_went_active:
+        if (settings_.active_optimize)
+            advance_to(IBV_PORT_ACTIVE);
+        break;
+    case Link::Change::none: break;
+    }
+    stale_ |= state()->attr.phys_state != raw(link_.status().physical);
+
+    if (engine_.needs_restart()) {
+        log(LogLevel::warning, "{}: the chip has stopped on an error, and is restarted",
+            chip_.bus().name());
+        const auto lock = engine_.lock();
+        engine_.restart();
+    }
+}
+
+void Port::link_came_up() {
+    PortSettings next = settings_;
+    next.buffers.vls[management_vl].dedicated = link_.neighbor_vl15_credits();
+    if (link_.status().management_allowed)
+        next.pkeys[full_management_index] = default_pkey;
+    apply(next);
+}
+
+void Port::link_went_down() {
+    ++link_downed_;
+    settings_.buffers = {};
+    PortSettings next = settings_;
+    // The next neighbour may not let this port manage the fabric.
+    next.pkeys[full_management_index] = Pkey();
+    apply(next);
+    {
+        // Packets that were on their way out would otherwise wait for ever.
+        const auto lock = engine_.lock();
+        engine_.restart();
+    }
+    raise(IBV_EVENT_PORT_ERR);
+}
+
+void Port::tell_engine() {
+    const auto lock = engine_.lock();
+    engine_.configure(settings_, link_.status().state);
+    stale_ = true;
+}
+
+void Port::raise(ibv_event_type type) {
+    events_.push_back({type, number()});
+    stale_ = true;
+}
+
+void Port::apply(const PortSettings& settings) {
+    const PortSettings before = std::exchange(settings_, settings);
+    tell_engine();
+    write_addressing(chip_, settings_);
+    if (before.low_arbitration != settings_.low_arbitration ||
+        before.high_arbitration != settings_.high_arbitration ||
+        before.vl_high_limit != settings_.vl_high_limit)
+        write_arbitration(chip_, settings_);
+    if (before.buffers != settings_.buffers)
+        write_buffer_control(chip_, before.buffers, settings_.buffers);
+
+    if (before.lid != settings_.lid || before.lmc != settings_.lmc)
+        raise(IBV_EVENT_LID_CHANGE);
+    if (before.subnet_prefix != settings_.subnet_prefix)
+        raise(IBV_EVENT_GID_CHANGE);
+    if (before.sm_lid != settings_.sm_lid || before.sm_sl != settings_.sm_sl)
+        raise(IBV_EVENT_SM_CHANGE);
+    if (before.pkeys != settings_.pkeys)
+        raise(IBV_EVENT_PKEY_CHANGE);
+}
+
+bool Port::data_vls_are_ready() const noexcept {
+    bool any = false;
+    for (std::size_t vl = 0; vl < data_vl_count; ++vl) {
+        const bool has_credits = settings_.buffers.vls[vl] != BufferControl::Limits();
+        if (has_credits != (settings_.vl_mtu_bytes[vl] != 0))
+            return false;
+        any |= has_credits;
+    }
+    return any;
+}
+
+bool Port::advance_to(ibv_port_state state) {
+    const ibv_port_state from = link_.status().state;
+    const bool arming = state == IBV_PORT_ARMED && from == IBV_PORT_INIT && data_vls_are_ready();
+    if (!arming && !(state == IBV_PORT_ACTIVE && from == IBV_PORT_ARMED))
+        return false;
+    link_.enter(state);
+    tell_engine();
+    if (state == IBV_PORT_ACTIVE)
+        raise(IBV_EVENT_PORT_ACTIVE);
+    return true;
+}
+
+void Port::take_down(PhysicalState next) {
+    link_.schedule_down(next, chip_.bus().clock().now() + time_for_a_reply);
+}
+
+PortStatus Port::status() {
+    PortStatus status = link_.status();
+    status.capability_mask = capability_mask_;
+    return status;
+}
+
+PortCounters Port::counters() {
+    const auto lock = engine_.lock();
+    return {.xmit_flits = chip_.read<hw::DccPrfXmitDataCnt>().bits(),
+            .rcv_flits = chip_.read<hw::DccPrfRcvDataCnt>().bits(),
+            .xmit_packets = chip_.read<hw::DccPrfXmitPktsCnt>().bits(),
+            .rcv_packets = chip_.read<hw::DccPrfRcvPktsCnt>().bits(),
+            .multicast_xmit_packets = chip_.read<hw::DccPrfXmitMulticastCnt>().bits(),
+            .multicast_rcv_packets = chip_.read<hw::DccPrfRcvMulticastCnt>().bits(),
+            .rcv_errors = chip_.read<hw::DccErrPortrcvErrCnt>().bits() + engine_.receive_errors(),
+            .xmit_discards = engine_.counters().discards,
+            .link_downed = link_downed_,
+            .pkey_violations = engine_.counters().pkey_violations,
+            .qkey_violations = engine_.counters().qkey_violations};
+}
+
+PortState Port::do_query() {
+    const auto control_lock = chip_.bus().lock();
+    const auto lock = engine_.lock();
+    const PortStatus& link = link_.status();
+    const auto saturated = [](std::uint64_t count) -> std::uint32_t {
+        return std::min<std::uint64_t>(count, 0xffff);
+    };
+    // The verbs' codes for 1 to 4 lanes, of which they lack 3, and for 25 Gb/s.
+    constexpr std::array<std::uint8_t, 5> widths{0, 1, 16, 16, 2};
+    constexpr std::uint8_t speed_25g = 32;
+    const unsigned mtu = std::clamp<unsigned>(engine_.mtu_of(0).value_or(0), 256, 4096);
+
+    PortState state{.pkeys = engine_.view().pkeys, .gids = engine_.view().gids};
+    state.attr = {.state = link.state,
+                  .max_mtu = IBV_MTU_4096,
+                  .active_mtu = static_cast<ibv_mtu>(std::bit_width(mtu / 256)),
+                  .gid_tbl_len = static_cast<int>(state.gids.size()),
+                  .port_cap_flags = capability_mask_,
+                  .max_msg_sz = transport::max_message_size,
+                  .bad_pkey_cntr = saturated(engine_.counters().pkey_violations),
+                  .qkey_viol_cntr = saturated(engine_.counters().qkey_violations),
+                  .pkey_tbl_len = pkey_count,
+                  .lid = in_16_bits(settings_.lid),
+                  .sm_lid = in_16_bits(settings_.sm_lid),
+                  .lmc = settings_.lmc,
+                  .max_vl_num = static_cast<std::uint8_t>(std::bit_width(data_vl_count)),
+                  .sm_sl = settings_.sm_sl,
+                  .subnet_timeout = settings_.subnet_timeout,
+                  .active_width = widths[std::bit_width(link.link_width_active)],
+                  .active_speed = link.link_speed_active != 0 ? speed_25g : std::uint8_t{0},
+                  .phys_state = raw(link.physical),
+                  .link_layer = IBV_LINK_LAYER_INFINIBAND};
+    return state;
+}
+
+void Port::modify_capabilities(std::uint32_t set, std::uint32_t clear) {
+    {
+        const auto lock = chip_.bus().lock();
+        capability_mask_ = (capability_mask_ | set) & ~clear;
+    }
+    refresh();
+}
+
+MadVerdict Port::process_mad(std::span<const std::byte> mad, std::span<std::byte> reply,
+                             const WorkCompletion* arrival, std::span<const std::byte> /*grh*/,
+                             std::size_t* reply_size) {
+    const auto lock = chip_.bus().lock();
+    chip_.bus().check_alive("process MAD");
+    // The answer may depend on what the neighbour has only just said.
+    if (wire::MadHeader::size <= mad.size() &&
+        wire::MadHeader::at(mad.data()).get(wire::MadHeader::attr_id) == UMAD_SM_ATTR_PORT_INFO)
+        watch();
+    return agents_.process(mad, reply, arrival, reply_size);
+}
+
+}  // namespace ibdk::hfi1

@@ -1,0 +1,61 @@
+// The adapter's one port: its link, what the fabric manager has set, and its agents.
+#pragma once
+
+#include "drivers/hfi1/agents.hpp"
+#include "drivers/hfi1/engine.hpp"
+#include "drivers/hfi1/link.hpp"
+
+namespace ibdk::hfi1 {
+
+/// Its state is guarded by the bus's lock, which the calls of ibdk::Port take themselves.
+class Port final : public ibdk::Port, public ManagedPort {
+public:
+    Port(const Chip& chip, Dc8051::Trace trace);
+
+    Engine& engine() noexcept { return engine_; }
+    const Link& link() const noexcept { return link_; }
+    void set_description(std::string_view text) { identity_.description = text; }
+
+    /// Watches the link and the chip, and hands over the port's events. Call it without the lock.
+    void collect_events(std::vector<Event>& events);
+
+    void modify_capabilities(std::uint32_t set, std::uint32_t clear) override;
+    MadVerdict process_mad(std::span<const std::byte> mad, std::span<std::byte> reply,
+                           const WorkCompletion* arrival, std::span<const std::byte> grh,
+                           std::size_t* reply_size) override;
+
+    const PortIdentity& identity() const noexcept override { return identity_; }
+    PortStatus status() override;
+    PortCounters counters() override;
+    const PortSettings& settings() const noexcept override { return settings_; }
+    void apply(const PortSettings& settings) override;
+    bool advance_to(ibv_port_state state) override;
+    void take_down(PhysicalState next) override;
+    void raise_client_reregister() override { raise(IBV_EVENT_CLIENT_REREGISTER); }
+
+private:
+    PortState do_query() override;
+
+    void watch();
+    void link_came_up();
+    void link_went_down();
+    void tell_engine();
+    bool data_vls_are_ready() const noexcept;
+    void raise(ibv_event_type type);
+
+    const Chip& chip_;
+    PortIdentity identity_;
+    PortSettings settings_;
+    // In this order, so that the last packets leave before the link goes.
+    Link link_;
+    Engine engine_;
+    Agents agents_;
+
+    std::uint32_t capability_mask_ = 0;
+    std::uint64_t link_downed_ = 0;
+    Clock::Duration next_watch_{};
+    std::vector<Event> events_;
+    bool stale_ = false;
+};
+
+}  // namespace ibdk::hfi1

@@ -1,0 +1,18 @@
+// Putting a fabric manager's settings into the chip.
+#pragma once
+
+#include "drivers/hfi1/chip.hpp"
+#include "drivers/hfi1/managed_port.hpp"
+
+namespace ibdk::hfi1 {
+
+/// As Linux has them before a fabric manager has spoken.
+PortSettings default_settings() noexcept;
+
+/// The LID, the two SC-to-VL tables and the MTUs.
+void write_addressing(const Chip& chip, const PortSettings& settings) noexcept;
+void write_arbitration(const Chip& chip, const PortSettings& settings) noexcept;
+/// Moves the limits in an order that never promises more than the neighbour has. Throws Error.
+void write_buffer_control(const Chip& chip, const BufferControl& from, const BufferControl& to);
+
+}  // namespace ibdk::hfi1

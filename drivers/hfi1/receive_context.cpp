@@ -1,0 +1,97 @@
+// The set-up is that of Linux's chip.c:hfi1_rcvctrl() and set_hdrq_regs().
+#include "drivers/hfi1/receive_context.hpp"
+
+#include "lib/driver/barriers.hpp"
+
+#include <algorithm>
+
+namespace ibdk::hfi1 {
+
+ReceiveContext::ReceiveContext(const Chip& chip, const Shape& shape)
+    : chip_(chip),
+      shape_(shape),
+      queue_(chip.bus(), (shape.entries + 1) * entry_size),
+      buffers_(chip.bus(), shape.buffers * hw::eager_buffer_size(shape.buffer_size_code)) {
+    using Array = hw::RcvArray;
+    using Eager = hw::RcvEgrCtrl;
+    const unsigned number = shape.number;
+    chip.write(hw::RcvHdrAddr::of(raw(queue_.iova())), number);
+    chip.write(hw::RcvHdrTailAddr::of(raw(queue_.iova() + shape.entries * entry_size)), number);
+    chip.write(hw::RcvHdrCnt().set(hw::RcvHdrCnt::cnt, shape.entries / hw::rcvhdrq_increment),
+               number);
+    chip.write(hw::RcvHdrEntSize().set(hw::RcvHdrEntSize::ent_size, hw::EntrySize::dwords_32),
+               number);
+    chip.write(hw::RcvHdrSize().set(hw::RcvHdrSize::hdr_size, hw::RcvHdrSize::usual), number);
+    chip.write(Eager()
+                   .set(Eager::egr_base_index, shape.first_buffer / hw::rcv_array_group)
+                   .set(Eager::egr_cnt, shape.buffers / hw::rcv_array_group),
+               number);
+    chip.write(hw::RcvTidCtrl(), number);
+    for (unsigned index = 0; index < shape.buffers; ++index) {
+        const Iova buffer = buffers_.iova() + index * hw::eager_buffer_size(shape.buffer_size_code);
+        chip.write(Array()
+                       .set(Array::rt_addr, raw(buffer) >> Array::address_shift)
+                       .set(Array::rt_buf_size, shape.buffer_size_code)
+                       .set(Array::rt_write_enable, true),
+                   shape.first_buffer + index);
+    }
+}
+
+/// A full queue holds the neighbour up, as the link is lossless.
+hw::RcvCtxtCtrl ReceiveContext::control() const noexcept {
+    using Control = hw::RcvCtxtCtrl;
+    return Control()
+        .set(Control::egr_buf_size, shape_.buffer_size_code)
+        .set(Control::dont_drop_egr_full, true)
+        .set(Control::dont_drop_rhq_full, true);
+}
+
+void ReceiveContext::start() noexcept {
+    std::fill_n(queue_.data(), shape_.entries * entry_size, std::byte{0});
+    head_ = buffer_ = released_buffer_ = 0;
+    sequence_ = 1;
+    // The emptied queue, before the chip may write to it.
+    driver::before_doorbell();
+    chip_.write(hw::RcvHdrHead(), shape_.number);
+    chip_.write(hw::RcvEgrIndexHead(), shape_.number);
+    chip_.write(control().set(hw::RcvCtxtCtrl::enable, true), shape_.number);
+    // Linux writes the head again here, in case the context starts out thinking itself full.
+    chip_.write(hw::RcvHdrHead(), shape_.number);
+}
+
+void ReceiveContext::stop() noexcept {
+    chip_.write_now(control().set(hw::RcvCtxtCtrl::tail_upd, true), shape_.number);
+}
+
+bool ReceiveContext::locate(std::byte* entry, hw::Rhf flags, Arrival& arrival) noexcept {
+    using hw::Rhf;
+    const std::size_t header_offset = 4 * flags.get(Rhf::hdrq_offset);
+    const hw::RcvType type = flags.get(Rhf::rcv_type);
+    arrival.size = 4 * flags.get(Rhf::pkt_len);
+    if (flags.get(Rhf::use_egr_bfr) && flags.get(Rhf::egr_index) < shape_.buffers) {
+        buffer_ = flags.get(Rhf::egr_index);
+        arrival.rest = buffers_.data() + buffer_ * hw::eager_buffer_size(shape_.buffer_size_code) +
+                       flags.get(Rhf::egr_offset) * hw::eager_block_size;
+    }
+    if (flags.get(Rhf::errors) != 0 || header_offset >= flags_offset ||
+        (type != hw::RcvType::ib && type != hw::RcvType::bypass))
+        return false;
+    arrival.headers = {entry + header_offset, flags_offset - header_offset};
+    arrival.is_16b = type == hw::RcvType::bypass;
+    arrival.sc_bit_4 = flags.get(Rhf::dc_info);
+    return arrival.size > arrival.headers.size() &&
+           (arrival.rest == nullptr || arrival.rest + arrival.size - arrival.headers.size() <=
+                                           buffers_.data() + buffers_.size());
+}
+
+void ReceiveContext::release() noexcept {
+    // Our reads of the packets, before the chip may overwrite them.
+    rte_io_rmb();
+    driver::before_doorbell();
+    if (buffer_ != released_buffer_)
+        chip_.write(hw::RcvEgrIndexHead().set(hw::RcvEgrIndexHead::head, buffer_), shape_.number);
+    released_buffer_ = buffer_;
+    chip_.write(hw::RcvHdrHead().set(hw::RcvHdrHead::head, head_ * entry_size / 4), shape_.number);
+}
+
+}  // namespace ibdk::hfi1

@@ -1,0 +1,78 @@
+// A header queue and its eager buffers, into which the chip puts the packets that arrive.
+#pragma once
+
+#include "drivers/hfi1/chip.hpp"
+#include "drivers/hfi1/dma_word.hpp"
+#include "drivers/hfi1/hw/rxe.hpp"
+#include "lib/driver/dma.hpp"
+
+namespace ibdk::hfi1 {
+
+/// A packet as the chip leaves it. Its headers may be written to.
+struct Arrival {
+    std::span<std::byte> headers;
+    const std::byte* rest = nullptr;  ///< null if nothing but the ICRC follows the headers
+    std::size_t size = 0;             ///< of the whole packet
+    bool is_16b = false;
+    bool sc_bit_4 = false;
+};
+
+class ReceiveContext {
+public:
+    struct Shape {
+        unsigned number;
+        unsigned entries;
+        unsigned first_buffer;  ///< in the chip's array
+        unsigned buffers;
+        unsigned buffer_size_code;
+    };
+
+    ReceiveContext(const Chip& chip, const Shape& shape);
+
+    /// Empties it, and lets the chip fill it.
+    void start() noexcept;
+    void stop() noexcept;
+
+    /// Hands at most `budget` good packets to `take`, then gives their room back to the chip.
+    template <class Take>
+    void poll(unsigned budget, Take&& take) noexcept {
+        const unsigned first = head_;
+        for (; budget != 0; --budget) {
+            std::byte* const entry = queue_.data() + head_ * entry_size;
+            const auto flags = hw::Rhf::of(read_dma_word(entry + flags_offset));
+            if (flags.get(hw::Rhf::rcv_seq) != sequence_)
+                break;
+            if (Arrival arrival; locate(entry, flags, arrival))
+                take(arrival);
+            else
+                ++errors_;
+            sequence_ = sequence_ == hw::Rhf::max_seq ? 1 : sequence_ + 1;
+            head_ = head_ + 1 == shape_.entries ? 0 : head_ + 1;
+        }
+        if (head_ != first)
+            release();
+    }
+
+    /// Packets that the chip marked as damaged, or that are not for verbs.
+    std::uint64_t errors() const noexcept { return errors_; }
+
+private:
+    static constexpr std::size_t entry_size = 128;
+    static constexpr std::size_t flags_offset = entry_size - 8;
+
+    bool locate(std::byte* entry, hw::Rhf flags, Arrival& arrival) noexcept;
+    void release() noexcept;
+    hw::RcvCtxtCtrl control() const noexcept;
+
+    const Chip& chip_;
+    Shape shape_;
+    driver::DmaBuffer queue_;  // and one entry more, where the chip may write its tail
+    driver::DmaBuffer buffers_;
+    unsigned head_ = 0;
+    std::uint32_t sequence_ = 1;
+    unsigned buffer_ = 0;
+    unsigned released_buffer_ = 0;
+    std::uint64_t errors_ = 0;
+};
+
+}  // namespace ibdk::hfi1

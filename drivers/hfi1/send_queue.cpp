@@ -1,0 +1,93 @@
+#include "drivers/hfi1/send_queue.hpp"
+
+#include <ibdk/memory.hpp>
+
+#include <cstring>
+
+namespace ibdk::hfi1 {
+namespace {
+
+using transport::Verb;
+
+Verb verb_of(Opcode opcode) noexcept {
+    static_assert(raw(Opcode::rdma_write) == raw(Verb::write) &&
+                  raw(Opcode::fetch_add) == raw(Verb::fetch_add));
+    return opcode <= Opcode::fetch_add ? static_cast<Verb>(opcode) : Verb::local;
+}
+
+}  // namespace
+
+SendQueue::SendQueue(const ibv_qp_cap& cap)
+    : room(cap.max_send_wr),
+      max_sge_(cap.max_send_sge),
+      max_inline_(cap.max_inline_data),
+      entries_(cap.max_send_wr),
+      lists_(entries_.size() * max_sge_),
+      inline_(entries_.size() * max_inline_) {
+    for (std::size_t index = 0; index < entries_.size(); ++index)
+        entries_[index].work.tag = index;
+}
+
+SendQueue::Entry& SendQueue::push(const SendRequest& request) noexcept {
+    Entry& entry = entries_[tail_];
+    entry.wr_id = request.wr_id;
+    entry.opcode = request.opcode;
+    entry.signalled = (request.flags & IBV_SEND_SIGNALED) != 0;
+    entry.is_inline = (request.flags & IBV_SEND_INLINE) != 0;
+
+    transport::SendWork& work = entry.work;
+    work.verb = verb_of(request.opcode);
+    work.solicited = (request.flags & IBV_SEND_SOLICITED) != 0;
+    work.fence = (request.flags & IBV_SEND_FENCE) != 0;
+    work.fault = IBV_WC_SUCCESS;
+    work.imm_data = request.imm_data;
+    work.rkey = request.rkey;
+    work.remote_addr = request.remote_addr;
+    work.length = work.verb != Verb::local ? copy_data(request, entry) : 0;
+    if (is_atomic(work.verb))
+        work.atomic = *request.atomic;
+    if (request.opcode == Opcode::register_region) {
+        const FastRegion& region = *request.registration->region;
+        work.rkey = region.rkey();
+        work.remote_addr = reinterpret_cast<std::uintptr_t>(region.memory().data());
+        work.length = region.memory().size();
+        entry.access = request.registration->access;
+    }
+    advance(tail_);
+    ++unfetched_;
+    --room;
+    return entry;
+}
+
+/// Returns the message's length.
+std::uint64_t SendQueue::copy_data(const SendRequest& request, Entry& entry) noexcept {
+    std::uint64_t length = 0;
+    entry.sge_count = 0;
+    for (const ibv_sge& piece : request.sg_list) {
+        if (piece.length == 0)
+            continue;
+        if (entry.is_inline)
+            std::memcpy(&inline_[tail_ * max_inline_ + length],
+                        reinterpret_cast<const void*>(piece.addr), piece.length);
+        else
+            lists_[tail_ * max_sge_ + entry.sge_count++] = piece;
+        length += piece.length;
+    }
+    return length;
+}
+
+const SendQueue::Entry* SendQueue::fetch() noexcept {
+    if (unfetched_ == 0)
+        return nullptr;
+    const Entry* entry = &entries_[next_];
+    advance(next_);
+    --unfetched_;
+    return entry;
+}
+
+void SendQueue::reset() noexcept {
+    tail_ = next_ = unfetched_ = 0;
+    room = entries_.size();
+}
+
+}  // namespace ibdk::hfi1

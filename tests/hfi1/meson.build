@@ -1,0 +1,1 @@
+unit_tests += {'hfi1': {'sources': files('driver_test.cpp')}}
