@@ -69,9 +69,9 @@ void Transmitter::stop() noexcept {
         channel->stop();
         for (PacketList* queue : {&channel->urgent, &channel->waiting}) {
             while (Packet* packet = queue->pop_front()) {
-                if (packet->flow != nullptr) {
-                    packet->flow->waiting = nullptr;
-                    packet->flow->resume();
+                if (Flow* flow = packet->flow) {
+                    disown(*flow);
+                    flow->resume();
                 }
                 pool_.give_back(*packet);
             }

@@ -1,1 +1,1 @@
-unit_tests += {'hfi1': {'sources': files('driver_test.cpp')}}
+unit_tests += {'hfi1': {'sources': files('driver_test.cpp'), 'deps': [dpdk]}}

@@ -61,6 +61,23 @@ def test_variants(run, options):
     assert outcome(report) == (300, 0, True, 300)
 
 
+@pytest.mark.parametrize("options", [
+    "--op send --loss 0.01", "--op write --loss 0.01", "--op read --loss 0.01",
+    "--op atomic --loss 0.01", "-c uc", "-c ud", "--op send --latency"])
+def test_omni_path(run, options):
+    process = run("ibdk-perf", "--sim", "hfi1,hfi1", *options.split(), "-n", 1000, "--verify",
+                  "--json")
+    report = json.loads(process.stdout)
+    assert outcome(report) == (1000, 0, True, 1000)
+    assert report["retransmits"] > 0 or "--loss" not in options
+
+
+def test_64_qps_share_the_smallest_omni_path_chip(run):
+    process = run("ibdk-perf", "--sim", "hfi1:minimal,hfi1:minimal", "-q", 64, "-n", 10, "-s", 9000,
+                  "--verify", "--json")
+    assert outcome(json.loads(process.stdout)) == (640, 0, True, 640)
+
+
 @pytest.mark.parametrize("transport, op", [("ud", "send"), ("uc", "write"), ("rc", "read"),
                                            ("rc", "atomic"), ("xrc", "send")])
 def test_latency_has_ordered_percentiles(perf, transport, op):
