@@ -2,6 +2,7 @@
 
 #include "lib/base/fail.hpp"
 #include "sim/hfi1/chip_type.hpp"
+#include "sim/mlx4/chip_type.hpp"
 #include "sim/mlx5/chip_type.hpp"
 #include "sim/text.hpp"
 
@@ -12,7 +13,8 @@ namespace {
 
 /// The first is the default.
 const std::vector<const ChipType*>& chip_types() {
-    static const std::vector<const ChipType*> types{&mlx5::chip_type, &hfi1::chip_type};
+    static const std::vector<const ChipType*> types{&mlx5::chip_type, &mlx4::chip_type,
+                                                    &hfi1::chip_type};
     return types;
 }
 

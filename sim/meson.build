@@ -13,6 +13,7 @@ subdir('fabric')
 subdir('topology')
 subdir('mlx5')
 subdir('hfi1')
+subdir('mlx4')
 libibdk_sim = shared_library('ibdk-sim', sim_sources,
     dependencies: sim_deps,
     version: meson.project_version(),

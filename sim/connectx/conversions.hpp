@@ -1,0 +1,130 @@
+// Between lib/transport, the fabric, and the codes that both ConnectX models use.
+#pragma once
+
+#include "lib/connectx/codes.hpp"
+#include "lib/connectx/segments.hpp"
+#include "lib/transport/config.hpp"
+#include "lib/transport/host.hpp"
+#include "lib/wire/packet.hpp"
+#include "sim/fabric/node_port.hpp"
+
+namespace ibdk::sim {
+
+inline connectx::EventType event_type_of(ibv_event_type event) noexcept {
+    using connectx::EventType;
+    switch (event) {
+    case IBV_EVENT_COMM_EST: return EventType::comm_est;
+    case IBV_EVENT_SQ_DRAINED: return EventType::sq_drained;
+    case IBV_EVENT_PATH_MIG: return EventType::path_mig;
+    case IBV_EVENT_PATH_MIG_ERR: return EventType::path_mig_failed;
+    case IBV_EVENT_QP_REQ_ERR: return EventType::wq_inval_req_error;
+    case IBV_EVENT_QP_ACCESS_ERR: return EventType::wq_access_error;
+    case IBV_EVENT_QP_LAST_WQE_REACHED: return EventType::srq_last_wqe;
+    default: return EventType::wq_catas_error;
+    }
+}
+
+inline connectx::Syndrome syndrome_of(ibv_wc_status status) noexcept {
+    using connectx::Syndrome;
+    switch (status) {
+    case IBV_WC_LOC_LEN_ERR: return Syndrome::local_length;
+    case IBV_WC_LOC_PROT_ERR: return Syndrome::local_protection;
+    case IBV_WC_WR_FLUSH_ERR: return Syndrome::flushed;
+    case IBV_WC_MW_BIND_ERR: return Syndrome::memory_window_bind;
+    case IBV_WC_BAD_RESP_ERR: return Syndrome::bad_response;
+    case IBV_WC_LOC_ACCESS_ERR: return Syndrome::local_access;
+    case IBV_WC_REM_INV_REQ_ERR: return Syndrome::remote_invalid_request;
+    case IBV_WC_REM_ACCESS_ERR: return Syndrome::remote_access;
+    case IBV_WC_REM_OP_ERR: return Syndrome::remote_operation;
+    case IBV_WC_RETRY_EXC_ERR: return Syndrome::retry_exceeded;
+    case IBV_WC_RNR_RETRY_EXC_ERR: return Syndrome::rnr_retry_exceeded;
+    case IBV_WC_REM_ABORT_ERR: return Syndrome::remote_aborted;
+    default: return Syndrome::local_qp_operation;
+    }
+}
+
+/// Nothing for what the protocol deals with itself.
+inline std::optional<DropReason> reason_of(transport::Verdict verdict,
+                                           const wire::PacketView& packet) noexcept {
+    using transport::Verdict;
+    switch (verdict) {
+    case Verdict::bad_pkey: return DropReason::bad_pkey;
+    case Verdict::bad_qkey: return DropReason::bad_qkey;
+    case Verdict::wrong_state:
+    case Verdict::wrong_service: return DropReason::no_queue_pair;
+    case Verdict::wrong_path: return DropReason::wrong_lid;
+    case Verdict::bad_length: return DropReason::malformed;
+    case Verdict::no_receive:
+        if (const wire::Service service = service_of(packet.bth().get(wire::Bth::opcode));
+            service == wire::Service::ud || service == wire::Service::uc)
+            return DropReason::no_receive_buffer;
+        return std::nullopt;
+    default: return std::nullopt;
+    }
+}
+
+/// For the opcodes that both chips have.
+inline std::optional<transport::Verb> common_verb_of(connectx::SendOpcode opcode) noexcept {
+    using connectx::SendOpcode;
+    using transport::Verb;
+    switch (opcode) {
+    case SendOpcode::send: return Verb::send;
+    case SendOpcode::send_imm: return Verb::send_with_imm;
+    case SendOpcode::send_inval: return Verb::send_with_invalidate;
+    case SendOpcode::rdma_write: return Verb::write;
+    case SendOpcode::rdma_write_imm: return Verb::write_with_imm;
+    case SendOpcode::rdma_read: return Verb::read;
+    case SendOpcode::atomic_cs: return Verb::compare_swap;
+    case SendOpcode::atomic_fa: return Verb::fetch_add;
+    case SendOpcode::atomic_masked_cs: return Verb::masked_compare_swap;
+    case SendOpcode::atomic_masked_fa: return Verb::masked_fetch_add;
+    case SendOpcode::nop: return Verb::local;
+    default: return std::nullopt;
+    }
+}
+
+/// Decodes the remote address and the operands, if the verb has them, from segment `next` of a
+/// WQE whose at<Segment>(number) gives its segments. Returns where the data starts.
+template <class Wqe>
+unsigned decode_remote(const Wqe& wqe, unsigned next, transport::SendWork& work) noexcept {
+    using connectx::AtomicSegment;
+    using connectx::RemoteAddressSegment;
+    using transport::Verb;
+    if (work.verb == Verb::send_with_invalidate)
+        work.rkey = work.imm_data;
+    if (work.verb < Verb::write)
+        return next;
+    const RemoteAddressSegment& remote = wqe.template at<RemoteAddressSegment>(next++);
+    work.remote_addr = remote.get(RemoteAddressSegment::raddr);
+    work.rkey = remote.get(RemoteAddressSegment::rkey);
+    if (!is_atomic(work.verb))
+        return next;
+
+    const AtomicSegment& operands = wqe.template at<AtomicSegment>(next++);
+    if (work.verb == Verb::fetch_add || work.verb == Verb::masked_fetch_add) {
+        work.atomic.compare_add = operands.get(AtomicSegment::swap_add);
+        if (work.verb == Verb::masked_fetch_add)
+            work.atomic.compare_add_mask = operands.get(AtomicSegment::compare);
+        return next;
+    }
+    work.atomic.swap = operands.get(AtomicSegment::swap_add);
+    work.atomic.compare_add = operands.get(AtomicSegment::compare);
+    if (work.verb == Verb::masked_compare_swap) {
+        const AtomicSegment& masks = wqe.template at<AtomicSegment>(next++);
+        work.atomic.swap_mask = masks.get(AtomicSegment::swap_add);
+        work.atomic.compare_add_mask = masks.get(AtomicSegment::compare);
+    }
+    return next;
+}
+
+inline void renew(transport::PortView& view, const NodePort& port) {
+    view.base_lid = port.lid();
+    view.lmc = port.lmc();
+    view.mtu_bytes = 128U << port.info.get(wire::PortInfo::neighbor_mtu);
+    view.pkeys = *port.pkeys;
+    view.gids.resize(NodePort::guid_capacity);
+    for (std::size_t index = 0; index < view.gids.size(); ++index)
+        view.gids[index] = port.gid(index);
+}
+
+}  // namespace ibdk::sim

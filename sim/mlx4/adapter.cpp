@@ -1,0 +1,190 @@
+// A ConnectX-3: a PCI function on one side, a node of the fabric on the other.
+
+#include "sim/mlx4/chip_type.hpp"
+#include "sim/mlx4/firmware.hpp"
+
+namespace ibdk::sim::mlx4 {
+namespace {
+
+using hw::Hcr;
+
+constexpr std::uint16_t device_id = 0x1003;
+constexpr std::string_view wide_entries = "wide-entries";
+
+constexpr PciDescription pci_description{
+    .vendor_id = hw::vendor_id,
+    .device_id = device_id,
+    .class_code = 0x0c0600,
+    .subsystem_vendor_id = hw::vendor_id,
+    .subsystem_id = device_id,
+    // The UARs, and then as many BlueFlame pages.
+    .bars = {{{.size = 1U << 20},
+              {},
+              {.size = 2 * limits::uars * hw::page_size, .prefetchable = true}}},
+    .msix = {.vectors = limits::msix_vectors, .table_offset = 0x7'c000, .pending_offset = 0x7'd000},
+    .link_width = 8,
+};
+
+/// Every call is made under the simulation's lock.
+class Adapter final : public Chip, private NodeClient {
+public:
+    Adapter(bool wide, const ChipContext& context)
+        : Chip(context.name, pci_description, context.violations),
+          node_(context.node),
+          wide_(wide),
+          trace_(context.trace),
+          firmware_(std::in_place, *this, node_, wide_) {
+        node_.attach(*this);
+    }
+    ~Adapter() override { node_.detach(); }
+
+    bool step(Clock::Duration now) noexcept override {
+        const bool commanded = hcr_.get(Hcr::go);
+        if (commanded)
+            execute();
+        return (hca() != nullptr && hca()->step(now)) || commanded;
+    }
+
+    Clock::Duration next_timer() const noexcept override {
+        if (hcr_.get(Hcr::go))
+            return {};
+        return hca() != nullptr ? hca()->next_timer() : Clock::Duration::max();
+    }
+
+private:
+    Hca* hca() const noexcept { return firmware_->hca(); }
+
+    void reset_model() noexcept override {
+        restart();
+        owned_ = false;
+    }
+
+    /// The reset register leaves the ownership, which Linux takes first, as it is.
+    void restart() noexcept {
+        firmware_.emplace(*this, node_, wide_);
+        hcr_ = {};
+        semaphore_held_ = false;
+        node_.restore_capability_masks();
+    }
+
+    /// All else in BAR 0, the error buffer included, reads as zero.
+    void read_register(unsigned bar, std::size_t offset,
+                       std::span<std::byte> value) noexcept override {
+        if (bar != 0)
+            violation(rule::bad_register, "a UAR was read, at {:#x}", offset);
+        else if (offset >= hw::bar0::hcr && offset + value.size() <= hw::bar0::hcr + Hcr::size)
+            std::memcpy(value.data(), &hcr_.bytes()[offset - hw::bar0::hcr], value.size());
+        else if (offset == hw::bar0::owner)
+            wire::store_be32(value.data(), std::exchange(owned_, true));
+        else if (offset == hw::bar0::semaphore)
+            wire::store_be32(value.data(), std::exchange(semaphore_held_, true));
+    }
+
+    void write_register(unsigned bar, std::size_t offset,
+                        std::span<const std::byte> value) noexcept override {
+        if (bar == hw::uar::bar && hca() != nullptr)
+            hca()->write_bar2(offset, value);
+        else if (bar != 0 || (value.size() != 4 && offset != clear_interrupt))
+            violation(rule::bad_register, "{} bytes were written at {:#x} of BAR {}", value.size(),
+                      offset, bar);
+        else if (offset >= hw::bar0::hcr && offset < hw::bar0::hcr + Hcr::size)
+            write_hcr(offset - hw::bar0::hcr, value);
+        else if (offset == hw::bar0::owner)
+            owned_ = wire::load_be32(value.data()) != 0;
+        else if (offset == hw::bar0::semaphore)
+            semaphore_held_ = wire::load_be32(value.data()) != 0;
+        else if (offset == hw::bar0::reset && semaphore_held_)
+            restart();
+        else if (offset == hw::bar0::reset)
+            violation(rule::reset_without_semaphore, "a flash update could be under way");
+        else if (offset != clear_interrupt)
+            violation(rule::bad_register, "register {:#x} cannot be written", offset);
+    }
+
+    void write_hcr(std::size_t offset, std::span<const std::byte> value) noexcept {
+        if (hcr_.get(Hcr::go))
+            return violation(rule::command_slot_busy,
+                             "the command register was written while its go bit was set");
+        const bool last_toggle = hcr_.get(Hcr::toggle);
+        std::ranges::copy(value, &hcr_.bytes()[offset]);
+        if (!hcr_.get(Hcr::go))
+            return;
+        if (!owned_)
+            violation(rule::adapter_not_owned, "{} came before the ownership was taken",
+                      to_string(hcr_.get(Hcr::opcode)));
+        if (hcr_.get(Hcr::toggle) == last_toggle)
+            violation(rule::command_malformed, "the toggle did not change for {}",
+                      to_string(hcr_.get(Hcr::opcode)));
+    }
+
+    void execute() noexcept {
+        Request request(dma(), hcr_);
+        Status status = Status::ok;
+        std::string outcome = "ok";
+        try {
+            firmware_->execute(request);
+        } catch (const CommandRefused& refusal) {
+            status = refusal.status();
+            outcome = fmt::format("{} ({})", to_string(status), refusal.what());
+            if (!refusal.rule().empty())
+                violation(refusal.rule(), "{}: {}", to_string(request.opcode()), refusal.what());
+        }
+        if (trace_)
+            trace_(fmt::format("{} op_mod={:#x}: {}", to_string(request.opcode()),
+                               request.op_modifier(), outcome));
+        if (request.result)
+            hcr_.set(Hcr::out_param, *request.result);
+        hcr_.set(Hcr::status, status).set(Hcr::go, false);
+
+        if (hcr_.get(Hcr::event) && hca() != nullptr) {
+            hw::Eqe eqe;
+            EqeDetails::of(eqe.set(hw::Eqe::type, EventType::command))
+                .set(EqeDetails::token, hcr_.get(Hcr::token))
+                .set(EqeDetails::status, status)
+                .set(EqeDetails::out_param, hcr_.get(Hcr::out_param));
+            hca()->events.raise(eqe);
+        }
+    }
+
+    void receive(const NodePort& port, const wire::PacketView& packet) noexcept override {
+        if (hca() != nullptr)
+            hca()->ports.receive(port, packet);
+        else
+            node_.answer(port.number, packet);
+    }
+
+    void port_changed(const NodePort& port, PortChange change) noexcept override {
+        if (hca() != nullptr)
+            hca()->ports.changed(port, change);
+    }
+
+    bool take_trap(const NodePort& port, Node::ConstMad trap) noexcept override {
+        return hca() != nullptr && hca()->ports.take_trap(port, trap);
+    }
+
+    AdapterNode& node_;
+    bool wide_;
+    std::function<void(std::string_view line)> trace_;
+    std::optional<Firmware> firmware_;
+    Hcr hcr_;
+    bool owned_ = false;
+    bool semaphore_held_ = false;
+};
+
+std::vector<std::string> list_profiles() {
+    return {std::string(wide_entries)};
+}
+
+AdapterTraits traits_of(std::string_view /*profile*/) {
+    return {.device_id = device_id, .port_count = Ports::most, .rate = {.speed = LinkSpeed::fdr}};
+}
+
+std::unique_ptr<Chip> make_adapter(std::string_view profile, const ChipContext& context) {
+    return std::make_unique<Adapter>(profile == wide_entries, context);
+}
+
+}  // namespace
+
+const ChipType chip_type{"mlx4", list_profiles, traits_of, make_adapter};
+
+}  // namespace ibdk::sim::mlx4

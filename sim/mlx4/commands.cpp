@@ -1,0 +1,193 @@
+// The commands on objects and ports.
+
+#include "sim/mlx4/hca.hpp"
+
+namespace ibdk::sim::mlx4 {
+namespace {
+
+using hw::Command;
+
+template <class Table>
+const auto& existing(const Table& table, std::string_view kind, std::uint32_t number) {
+    const auto found = table.find(number);
+    if (found == table.end())
+        refuse(Status::bad_resource_state, "{} {:#x} is not the adapter's", kind, number);
+    return found->second;
+}
+
+template <class Table>
+void require_vacant(const Table& table, std::string_view kind, std::uint32_t number) {
+    if (table.contains(number))
+        refuse(Status::bad_resource_state, "{} {:#x} is in use", kind, number);
+}
+
+template <class Table>
+void give_back(Table& table, std::string_view kind, std::uint32_t number) {
+    if (existing(table, kind, number).use_count() > 1)
+        refuse_as_violation(rule::object_in_use, Status::bad_resource_state,
+                            "{} {:#x} is still named by another object", kind, number);
+    table.erase(number);
+}
+
+Iova checked_mailbox(std::uint64_t address) {
+    if (address % hw::mailbox_size != 0)
+        refuse_as_violation(rule::command_malformed, Status::bad_parameter,
+                            "the mailbox at {:#x} is misaligned", address);
+    return Iova{address};
+}
+
+}  // namespace
+
+std::span<const std::byte> Request::mailbox() const {
+    const std::byte* bytes = dma_.readable(checked_mailbox(immediate()));
+    require(bytes != nullptr, "the input mailbox cannot be read");
+    return {bytes, hw::mailbox_size};
+}
+
+void Request::reply(std::span<const std::byte> bytes) const {
+    require(dma_.write(checked_mailbox(hcr_.get(hw::Hcr::out_param)), bytes),
+            "the output mailbox cannot be written");
+}
+
+const std::shared_ptr<Cq>& Hca::cq(std::uint32_t number) const {
+    return existing(cqs, "CQ", number);
+}
+
+const std::shared_ptr<Srq>& Hca::srq(std::uint32_t number) const {
+    return existing(srqs, "SRQ", number);
+}
+
+void Hca::execute(Request& request) {
+    const std::uint32_t number = request.modifier();
+    switch (request.opcode()) {
+    case Command::sync_tpt: return;
+
+    case Command::sw2hw_mpt: return keys.create(number, request.in<hw::MptEntry>());
+    case Command::query_mpt: return request.reply(keys.get(number).bytes());
+    case Command::hw2sw_mpt:
+        if (request.op_modifier() == 0)
+            request.reply(keys.get(number).bytes());
+        return keys.destroy(number);
+
+    case Command::sw2hw_eq: return events.create(number, request.in<hw::EqContext>());
+    case Command::hw2sw_eq: return events.destroy(number);
+    case Command::map_eq:
+        return events.map(number & 0x7fff'ffff, request.immediate(), number >> 31 == 0);
+
+    case Command::sw2hw_cq:
+        icm.admit(Kind::cq, number);
+        require_vacant(cqs, "CQ", number);
+        cqs.emplace(number,
+                    std::make_shared<Cq>(chip, icm, events, number, request.in<hw::CqContext>()));
+        return;
+    case Command::hw2sw_cq: return give_back(cqs, "CQ", number);
+    case Command::modify_cq:
+        // The other op_modifier asks for fewer interrupts, which a card may give or not.
+        if (Cq& changed = *cq(number); request.op_modifier() == 0)
+            changed.resize(request.in<hw::CqContext>());
+        return;
+
+    case Command::sw2hw_srq: {
+        icm.admit(Kind::srq, number);
+        require_vacant(srqs, "SRQ", number);
+        const auto context = request.in<hw::SrqContext>();
+        const std::uint32_t cqn = context.get(hw::SrqContext::cqn);
+        srqs.emplace(number, std::make_shared<Srq>(chip, icm, events, number, context,
+                                                   cqn != 0 ? cq(cqn) : nullptr));
+        return;
+    }
+    case Command::hw2sw_srq: return give_back(srqs, "SRQ", number);
+    case Command::query_srq: return request.reply(srq(number)->context().bytes());
+    case Command::arm_srq: return srq(number)->arm(request.immediate());
+
+    case Command::conf_special_qp:
+        require(number % 8 == 0, "the special QPs' base is not a multiple of eight");
+        special_base = number;
+        return;
+    case Command::rst2init_qp:
+    case Command::init2init_qp:
+    case Command::init2rtr_qp:
+    case Command::rtr2rts_qp:
+    case Command::rts2rts_qp:
+    case Command::sqerr2rts_qp:
+    case Command::rts2sqd_qp:
+    case Command::sqd2sqd_qp:
+    case Command::sqd2rts_qp:
+    case Command::to_err_qp:
+    case Command::to_rst_qp:
+    case Command::query_qp: return execute_on_qp(request);
+
+    case Command::mgid_hash:
+        request.result = ports.hash(*reinterpret_cast<const Gid*>(request.mailbox().data()));
+        return;
+    case Command::read_mcg: return request.reply(ports.group_entry(number).bytes());
+    case Command::write_mcg: ports.group_entry(number) = request.in<hw::McgEntry>(); return;
+
+    case Command::set_node:
+        return node.set_description(
+            {reinterpret_cast<const char*>(request.mailbox().data()), wire::smp_data_size});
+    case Command::init_port:
+    case Command::close_port:
+    case Command::set_port:
+    case Command::mad_ifc: return execute_on_port(request);
+
+    default: refuse(Status::bad_opcode, "it is not offered");
+    }
+}
+
+void Hca::execute_on_qp(Request& request) {
+    const std::uint32_t number = request.modifier() & 0xff'ffff;
+    const std::uint32_t index = icm.index_of(Kind::qp, number);
+    icm.admit(Kind::qp, number);
+    Qp* qp = find_qp(number);
+    if (qp == nullptr)
+        require_vacant(qps_, "the context of QP", index);
+
+    if (request.opcode() == Command::to_rst_qp) {
+        qps_.erase(index);
+    } else if (request.opcode() == Command::query_qp) {
+        hw::QpMessage message;
+        if (qp != nullptr)
+            message[hw::QpMessage::context] = qp->query();
+        request.reply(message.bytes());
+    } else {
+        const auto message = request.in<hw::QpMessage>();
+        std::unique_ptr<Qp> made;
+        if (qp == nullptr) {
+            if (request.opcode() != Command::rst2init_qp && request.opcode() != Command::to_err_qp)
+                refuse(Status::bad_qp_state, "the QP is in state RESET");
+            made = std::make_unique<Qp>(*this, number, message[hw::QpMessage::context]);
+            qp = made.get();
+        }
+        qp->transition(request.opcode(), message, (request.modifier() & hw::sqd_event) != 0);
+        if (made)
+            qps_[index] = std::move(made);
+        wake(number);
+    }
+}
+
+void Hca::execute_on_port(Request& request) {
+    const std::uint8_t port = request.modifier() & 0xff;
+    require(port >= 1 && port <= port_count(), "no such port");
+    if (request.opcode() == Command::set_port) {
+        require(request.op_modifier() == 0, "the ports are InfiniBand only");
+        const auto settings = request.in<hw::SetPort>();
+        node.set_capability_mask(port, settings.get(hw::SetPort::capability_mask));
+        if (settings.get(hw::SetPort::reset_qkey_violations))
+            node.port(port).info.set(wire::PortInfo::q_key_violations, 0);
+    } else if (request.opcode() == Command::mad_ifc) {
+        auto mailbox = request.in<hw::MadIfc>();
+        const auto mad = mailbox[hw::MadIfc::mad];
+        const bool is_repress = wire::MadHeader::at(mad.data()).get(wire::MadHeader::method) ==
+                                UMAD_METHOD_TRAP_REPRESS;
+        const MadOrigin origin{static_cast<Lid>(request.modifier() >> 16),
+                               (request.op_modifier() & hw::MadIfc::ignore_mkey) == 0};
+        if (node.process_mad(port, mad, mad, origin) != MadVerdict::replied && !is_repress)
+            refuse(Status::bad_packet, "the MAD is not for firmware, or has the wrong M_Key");
+        request.reply(mad);
+    } else {
+        ports.set_open(port, request.opcode() == Command::init_port);
+    }
+}
+
+}  // namespace ibdk::sim::mlx4

@@ -1,0 +1,37 @@
+// The commands that bring the adapter up and take it down, in the order that they must come.
+#pragma once
+
+#include "sim/mlx4/hca.hpp"
+
+namespace ibdk::sim::mlx4 {
+
+/// Registers of BAR 0 whose places QUERY_FW tells.
+inline constexpr std::size_t error_buffer = 0x1'f020;
+inline constexpr std::size_t clear_interrupt = 0xf'0058;
+
+class Firmware {
+public:
+    /// With `wide_entries` it offers CQEs and EQEs of 64 bytes.
+    Firmware(Chip& chip, AdapterNode& node, bool wide_entries) noexcept
+        : chip_(chip), node_(node), wide_entries_(wide_entries) {}
+
+    /// Throws CommandRefused.
+    void execute(Request& request);
+    /// Null outside INIT_HCA to CLOSE_HCA.
+    Hca* hca() const noexcept { return hca_.get(); }
+
+private:
+    void execute_running(Request& request);
+
+    Chip& chip_;
+    AdapterNode& node_;
+    bool wide_entries_;
+    std::size_t area_pages_ = 0;
+    bool running_ = false;
+    std::uint64_t icm_size_ = 0;
+    std::size_t aux_pages_ = 0;
+    Icm icm_{chip_};
+    std::unique_ptr<Hca> hca_;
+};
+
+}  // namespace ibdk::sim::mlx4

@@ -1,0 +1,96 @@
+// All that exists from INIT_HCA to CLOSE_HCA.
+#pragma once
+
+#include "sim/mlx4/ports.hpp"
+#include "sim/mlx4/qp.hpp"
+
+#include <algorithm>
+
+namespace ibdk::sim::mlx4 {
+
+/// One command. Each side is a mailbox or an immediate value, as its opcode says.
+class Request {
+public:
+    Request(Dma& dma, const hw::Hcr& hcr) noexcept : dma_(dma), hcr_(hcr) {}
+
+    hw::Command opcode() const noexcept { return hcr_.get(hw::Hcr::opcode); }
+    std::uint8_t op_modifier() const noexcept { return hcr_.get(hw::Hcr::op_modifier); }
+    std::uint32_t modifier() const noexcept { return hcr_.get(hw::Hcr::in_modifier); }
+    std::uint64_t immediate() const noexcept { return hcr_.get(hw::Hcr::in_param); }
+
+    // These refuse the command if the mailbox is misaligned or out of reach.
+    std::span<const std::byte> mailbox() const;
+    void reply(std::span<const std::byte> bytes) const;
+
+    template <class Layout>
+    Layout in() const {
+        return Layout::at(mailbox().data());
+    }
+
+    std::optional<std::uint64_t> result;
+
+private:
+    Dma& dma_;
+    const hw::Hcr& hcr_;
+};
+
+class Hca {
+public:
+    Hca(Chip& own_chip, AdapterNode& own_node, Icm& own_icm)
+        : chip(own_chip), node(own_node), icm(own_icm) {}
+
+    unsigned port_count() const noexcept {
+        return std::min<unsigned>(node.port_count(), Ports::most);
+    }
+    /// 0 and 1 for the ports' QP0s, 2 and 3 for their QP1s.
+    std::optional<unsigned> special_index(std::uint32_t qpn) const noexcept {
+        return special_base != 0 && qpn - special_base < 4 ? std::optional(qpn - special_base)
+                                                           : std::nullopt;
+    }
+
+    Qp* find_qp(std::uint32_t number) const noexcept;
+    // These refuse the command if there is none.
+    const std::shared_ptr<Cq>& cq(std::uint32_t number) const;
+    const std::shared_ptr<Srq>& srq(std::uint32_t number) const;
+
+    /// The commands that need an HCA. In commands.cpp.
+    void execute(Request& request);
+    /// Reports any object whose ICM has been taken away.
+    void check_backing() noexcept;
+    bool has_queues() const noexcept { return !qps_.empty() || !cqs.empty() || !srqs.empty(); }
+
+    /// Has the QP run in the next step.
+    void wake(std::uint32_t qpn) noexcept { ready_.push_back(qpn); }
+    bool step(Clock::Duration time) noexcept;
+    Clock::Duration next_timer() const noexcept;
+    void write_bar2(std::size_t offset, std::span<const std::byte> value) noexcept;
+
+    Chip& chip;
+    AdapterNode& node;
+    Icm& icm;
+    Clock::Duration now{};
+    std::uint32_t special_base = 0;
+    MemoryKeys keys{chip, icm};
+    EventQueues events{chip, icm};
+    Ports ports{*this};
+    std::unordered_map<std::uint32_t, std::shared_ptr<Cq>> cqs;
+    std::unordered_map<std::uint32_t, std::shared_ptr<Srq>> srqs;
+
+private:
+    void execute_on_qp(Request& request);
+    void execute_on_port(Request& request);
+    Qp* rung_qp(std::uint32_t uar, std::uint32_t qpn) noexcept;
+    void write_blueflame(std::size_t offset, std::span<const std::byte> value) noexcept;
+
+    /// By their index in the tables.
+    std::unordered_map<std::uint32_t, std::unique_ptr<Qp>> qps_;
+    // The lists hold numbers, so a QP may go while it is in them.
+    std::vector<std::uint32_t> ready_;
+    std::vector<std::uint32_t> running_;
+    std::map<std::uint32_t, Clock::Duration> alarms_;
+    Clock::Duration next_alarm_ = Clock::Duration::max();
+    /// What has been written so far to each half of a BlueFlame register.
+    std::map<std::size_t, std::vector<std::byte>> blueflame_;
+};
+
+}  // namespace ibdk::sim::mlx4

@@ -1,0 +1,88 @@
+// Context memory: an address space of the adapter's that the driver backs with host pages.
+#pragma once
+
+#include "drivers/mlx4/hw/commands.hpp"
+#include "sim/mlx4/common.hpp"
+
+#include <unordered_map>
+
+namespace ibdk::sim::mlx4 {
+
+enum class Kind : std::uint8_t { qp, srq, cq, eq, mpt, mtt, mcg };
+
+/// The model keeps contexts in its own memory, but only while the ICM that a card would keep them
+/// in is mapped. MTT entries, which the driver writes itself, are really read from there.
+class Icm {
+public:
+    explicit Icm(Chip& chip) noexcept : chip_(chip) {}
+
+    /// The pages of a mailbox of MAP_FA, MAP_ICM_AUX or MAP_ICM, with their ICM addresses.
+    std::vector<std::pair<std::uint64_t, Iova>> pages_of(std::span<const std::byte> mailbox,
+                                                         std::uint32_t entries);
+    void map(std::uint64_t address, Iova page);
+    void unmap(std::uint64_t address, std::uint32_t pages);
+    std::size_t mapped_pages() const noexcept { return pages_.size(); }
+
+    /// From INIT_HCA. Refuses it unless the reserved entries are backed.
+    void set_layout(const hw::InitHca& layout);
+    const hw::InitHca& layout() const noexcept { return layout_; }
+    /// An object's place in its tables; the bits of a number above that are free.
+    std::uint32_t index_of(Kind kind, std::uint32_t number) const noexcept;
+    bool backs(Kind kind, std::uint32_t number) const noexcept;
+    /// Refuses the command unless a driver may use this number, and has backed it.
+    void admit(Kind kind, std::uint32_t number) const;
+
+    /// The page that the MTT entry at this byte offset names. Reports why if there is none.
+    std::optional<Iova> read_mtt(std::uint64_t offset) noexcept;
+    bool write_mtt(std::uint64_t offset, std::uint64_t entry) noexcept;
+
+private:
+    std::optional<Iova> locate_mtt(std::uint64_t offset) noexcept;
+    bool is_mapped(std::uint64_t address) const noexcept {
+        return pages_.contains(address / hw::page_size);
+    }
+
+    Chip& chip_;
+    std::unordered_map<std::uint64_t, Iova> pages_;
+    hw::InitHca layout_;
+};
+
+/// The host memory of a queue. Its MTT entries are read once, when it is handed over.
+class Ring {
+public:
+    /// `mtt` is a context's mtt_base_addr, with the page size in its top byte. May refuse.
+    Ring(Icm& icm, std::uint64_t mtt, std::size_t size);
+
+    Iova at(std::size_t offset) const noexcept {
+        return pages_[offset / hw::page_size] + offset % hw::page_size;
+    }
+
+private:
+    std::vector<Iova> pages_;  // of 4 KiB, whatever size the driver used
+};
+
+/// A ring of 32-byte CQEs or EQEs, which in 64-byte slots take the second half.
+class EntryRing {
+public:
+    static constexpr std::size_t entry_size = 32;
+
+    /// As firmware does, marks every slot as not yet written, for entries from number `first`.
+    EntryRing(Chip& chip, Icm& icm, std::uint64_t mtt, unsigned log_size, bool wide,
+              std::uint32_t first = 0);
+
+    std::uint32_t size() const noexcept { return size_; }
+    /// Sets the owner bit, and writes it last.
+    bool publish(std::uint32_t number, std::span<std::byte, entry_size> entry) noexcept;
+
+private:
+    Iova slot(std::uint32_t number) const noexcept {
+        return ring_.at((number & (size_ - 1)) * stride_ + stride_ - entry_size);
+    }
+
+    Dma* dma_;
+    std::uint32_t size_;
+    std::size_t stride_;
+    Ring ring_;
+};
+
+}  // namespace ibdk::sim::mlx4

@@ -1,0 +1,83 @@
+// The MPT, and accesses to host memory through its keys and through WQEs.
+#pragma once
+
+#include "drivers/mlx4/hw/contexts.hpp"
+#include "drivers/mlx4/hw/wqe.hpp"
+#include "sim/mlx4/icm.hpp"
+
+#include <infiniband/verbs.h>
+
+namespace ibdk::sim::mlx4 {
+
+enum class Right : std::uint8_t { local_read, local_write, remote_read, remote_write, atomic };
+
+struct KeyUser {
+    std::uint32_t pd = 0;
+    bool may_use_reserved_lkey = false;
+};
+
+struct KeyAccess {
+    KeyUser user;
+    Right right = Right::local_read;
+    std::uint32_t key = 0;
+    std::uint64_t address = 0;
+};
+
+/// A WQE where it lies in host memory, for no longer than the step. A stride divides a page.
+struct Wqe {
+    template <class Segment>
+    const Segment& at(unsigned segment) const noexcept {
+        return Segment::at(bytes + segment * connectx::segment_size);
+    }
+
+    const std::byte* bytes = nullptr;
+    unsigned first_data = 0;
+    unsigned segments = 0;
+};
+
+/// One data segment, or one run of inline data.
+struct Piece {
+    Piece(const Wqe& wqe, unsigned segment) noexcept;
+
+    bool is_inline = false;
+    std::uint64_t length = 0;
+    unsigned segments = 1;
+};
+
+/// A failed access touches nothing outside the key's range.
+class MemoryKeys {
+public:
+    MemoryKeys(Chip& chip, Icm& icm) noexcept : chip_(chip), icm_(icm) {}
+
+    // SW2HW_MPT, QUERY_MPT and HW2SW_MPT.
+    void create(std::uint32_t index, const hw::MptEntry& entry);
+    const hw::MptEntry& get(std::uint32_t index) const;
+    void destroy(std::uint32_t index);
+    const auto& table() const noexcept { return entries_; }
+
+    bool permits(const KeyAccess& access, std::uint64_t length) noexcept;
+    bool read(const KeyAccess& access, std::span<std::byte> out) noexcept;
+    bool write(const KeyAccess& access, std::span<const std::byte> data) noexcept;
+
+    /// Through a WQE's data segments. A receive's list ends early at the invalid lkey.
+    ibv_wc_status gather(const Wqe& wqe, KeyUser user, std::uint64_t offset,
+                         std::span<std::byte> out) noexcept;
+    ibv_wc_status scatter(const Wqe& wqe, KeyUser user, std::uint64_t offset,
+                          std::span<const std::byte> data) noexcept;
+
+    bool fast_register(KeyUser user, const hw::FmrSegment& segment) noexcept;
+    bool invalidate(KeyUser user, std::uint32_t key) noexcept;
+
+private:
+    /// Whatever the key's own eight bits are.
+    hw::MptEntry* find(KeyUser user, std::uint32_t key) noexcept;
+    const hw::MptEntry* granting(const KeyAccess& access, std::uint64_t length) noexcept;
+    template <class Visit>
+    bool walk(const KeyAccess& access, std::uint64_t length, Visit visit) noexcept;
+
+    Chip& chip_;
+    Icm& icm_;
+    std::unordered_map<std::uint32_t, hw::MptEntry> entries_;
+};
+
+}  // namespace ibdk::sim::mlx4

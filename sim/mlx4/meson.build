@@ -1,0 +1,13 @@
+sim_sources += files(
+    'adapter.cpp',
+    'commands.cpp',
+    'firmware.cpp',
+    'hca.cpp',
+    'icm.cpp',
+    'memory_keys.cpp',
+    'ports.cpp',
+    'qp.cpp',
+    'qp_transitions.cpp',
+    'queues.cpp',
+    'send_ring.cpp',
+)

@@ -1,0 +1,65 @@
+// The adapter's ports as its QPs see them: where packets go, and which QPs get those that arrive.
+#pragma once
+
+#include "lib/transport/host.hpp"
+#include "sim/fabric/adapter_node.hpp"
+#include "sim/mlx4/icm.hpp"
+
+namespace ibdk::sim::mlx4 {
+
+class Hca;
+class Qp;
+
+class Ports {
+public:
+    static constexpr unsigned most = 2;
+
+    explicit Ports(Hca& hca);
+
+    const transport::PortView& view(std::uint8_t port) const noexcept {
+        return ports_[port - 1].view;
+    }
+    /// INIT_PORT and CLOSE_PORT. The link is the node's and stays up, but QPs cannot use it.
+    void set_open(std::uint8_t port, bool open) noexcept { ports_[port - 1].open = open; }
+
+    // MGID_HASH, READ_MCG and WRITE_MCG.
+    std::uint32_t hash(const Gid& group) const noexcept;
+    hw::McgEntry& group_entry(std::uint32_t index);
+
+    /// `packet` is the node's send buffer.
+    void send(std::uint8_t port, std::span<std::byte> packet, std::uint32_t sender,
+              bool force_loopback) noexcept;
+    void receive(const NodePort& port, const wire::PacketView& packet) noexcept;
+    void changed(const NodePort& port, PortChange change) noexcept;
+    /// Puts the trap on QP0, from LID 0, if that QP can take it.
+    bool take_trap(const NodePort& port, Node::ConstMad trap) noexcept;
+    /// Delivers what was looped back, and reports new SL-to-VL tables. Returns whether it did.
+    bool step() noexcept;
+    bool busy() const noexcept { return !looped_.empty(); }
+
+private:
+    struct Port {
+        transport::PortView view;
+        std::uint64_t sl_to_vl = 0;
+        bool open = false;
+    };
+
+    struct LoopedPacket {
+        std::uint8_t port;
+        std::uint32_t sender;
+        std::vector<std::byte> bytes;
+    };
+
+    Qp* ready_special_qp(std::uint8_t port, Qpn qpn) const noexcept;
+    void deliver(std::uint8_t port, const wire::PacketView& packet, std::uint32_t sender) noexcept;
+    void deliver_multicast(std::uint8_t port, const wire::PacketView& packet,
+                           std::uint32_t sender) noexcept;
+    void offer(Qp& qp, std::uint8_t port, const wire::PacketView& packet) noexcept;
+
+    Hca& hca_;
+    std::array<Port, most> ports_;
+    std::unordered_map<std::uint32_t, hw::McgEntry> groups_;
+    std::vector<LoopedPacket> looped_;
+};
+
+}  // namespace ibdk::sim::mlx4
