@@ -2,6 +2,7 @@
 #include <ibdk/device.hpp>
 
 #include "drivers/hfi1/driver.hpp"
+#include "drivers/mlx4/driver.hpp"
 #include "drivers/mlx5/driver.hpp"
 #include "lib/base/fail.hpp"
 
@@ -18,6 +19,7 @@ struct Driver {
 
 constexpr std::array drivers{
     Driver{"hfi1", hfi1::product_name, hfi1::open},
+    Driver{"mlx4", mlx4::product_name, mlx4::open},
     Driver{"mlx5", mlx5::product_name, mlx5::open},
 };
 

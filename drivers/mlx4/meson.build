@@ -1,1 +1,22 @@
-ibdk_sources += files('hw/opcodes.cpp')
+ibdk_sources += files(
+    'command_register.cpp',
+    'cq.cpp',
+    'device.cpp',
+    'event_queue.cpp',
+    'hca.cpp',
+    'hw/opcodes.cpp',
+    'icm.cpp',
+    'lent_memory.cpp',
+    'memory.cpp',
+    'mtt.cpp',
+    'multicast_table.cpp',
+    'numbers.cpp',
+    'ownership.cpp',
+    'port.cpp',
+    'qp.cpp',
+    'send_ring.cpp',
+    'send_wqe.cpp',
+    'srq.cpp',
+    'uar.cpp',
+    'wqe_sizes.cpp',
+)

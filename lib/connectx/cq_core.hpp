@@ -102,7 +102,8 @@ private:
         const std::uint32_t qpn = cqe.get(Cqe::qpn);
         const Rings* qp = qps_.find(qpn);
         if (qp == nullptr) [[unlikely]] {
-            xrc_ = {.srq = xrc_srqs_.find(cqe.get(Format::xrc_srqn)), .number = Qpn{qpn}};
+            xrc_.srq = xrc_srqs_.find(cqe.get(Format::xrc_srqn));
+            xrc_.number = Qpn{qpn};
             qp = &xrc_;
         }
         completion = {.status = IBV_WC_SUCCESS, .opcode = IBV_WC_RECV, .qpn = qp->number};

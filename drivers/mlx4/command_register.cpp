@@ -1,0 +1,89 @@
+#include "drivers/mlx4/command_register.hpp"
+
+#include "lib/base/fail.hpp"
+#include "lib/driver/barriers.hpp"
+
+#include <algorithm>
+
+namespace ibdk::mlx4 {
+
+namespace {
+
+using hw::Hcr;
+
+/// Linux's allowance for every class of command.
+constexpr auto command_timeout = std::chrono::seconds(60);
+/// The token of commands that are polled for.
+constexpr std::uint16_t poll_token = 0xffff;
+
+}  // namespace
+
+CommandRegister::CommandRegister(driver::Bus& bus, const pci::Registers& bar0, Trace trace)
+    : bus_(bus), bar0_(bar0), trace_(std::move(trace)), mailboxes_(bus, 2 * hw::mailbox_size) {
+    bus.function().set_bus_master(true);
+}
+
+CommandRegister::~CommandRegister() {
+    bus_.stop_dma();
+}
+
+/// The register from `offset` on, with zeros before.
+Hcr CommandRegister::read_from(std::size_t offset) const noexcept {
+    Hcr hcr;
+    for (; offset < sizeof hcr; offset += 4)
+        wire::store_be32(&hcr.bytes()[offset], be32toh(bar0_.read32(hw::bar0::hcr + offset)));
+    return hcr;
+}
+
+std::uint64_t CommandRegister::run(const Command& command, std::span<const std::byte> input,
+                                   std::span<std::byte> output) {
+    const auto lock = bus_.lock();
+    const std::string name = to_string(command.opcode);
+    bus_.check_alive(name);
+    std::memset(mailboxes_.data(), 0, mailboxes_.size());
+    std::ranges::copy(input, mailboxes_.data());
+
+    toggle_ = !toggle_;
+    const auto hcr =
+        Hcr()
+            .set(Hcr::in_param, input.empty() ? command.in_param : raw(mailboxes_.iova()))
+            .set(Hcr::in_modifier, command.in_modifier)
+            .set(Hcr::out_param, output.empty() ? 0 : raw(mailboxes_.iova() + hw::mailbox_size))
+            .set(Hcr::token, poll_token)
+            .set(Hcr::go, true)
+            .set(Hcr::toggle, toggle_)
+            .set(Hcr::op_modifier, command.op_modifier)
+            .set(Hcr::opcode, command.opcode);
+    for (std::size_t offset = 0; offset < sizeof hcr; offset += 4) {
+        // The mailbox and the other dwords, before the one that starts the command.
+        if (offset == Hcr::go.offset)
+            driver::before_doorbell();
+        bar0_.write32(hw::bar0::hcr + offset, htobe32(wire::load_be32(&hcr.bytes()[offset])));
+    }
+
+    // A clear go bit alone could still be the previous command's.
+    Hcr end;
+    const bool ended = wait_until(bus_.clock(), command_timeout, [&] {
+        end = read_from(Hcr::go.offset);
+        return !end.get(Hcr::go) && end.get(Hcr::toggle) == toggle_;
+    });
+    if (!ended)
+        bus_.abandon(
+            fmt::format("firmware did not finish {} in {} s", name, command_timeout.count()));
+    bus_.check_alive(name);
+    ++commands_run_;
+
+    const hw::CommandStatus status = end.get(Hcr::status);
+    if (trace_)
+        trace_(fmt::format("{} op_mod={:#x}: {}", name, command.op_modifier, to_string(status)));
+    if (status != hw::CommandStatus::ok)
+        throw CommandError(bus_.name(), name, status);
+    if (output.empty())
+        return read_from(Hcr::out_param.offset).get(Hcr::out_param);
+    // The status, before the output that it vouches for.
+    rte_io_rmb();
+    std::copy_n(mailboxes_.data() + hw::mailbox_size, output.size(), output.begin());
+    return 0;
+}
+
+}  // namespace ibdk::mlx4

@@ -1,0 +1,89 @@
+// Running firmware commands.
+#pragma once
+
+#include "drivers/mlx4/hw/bar.hpp"
+#include "drivers/mlx4/hw/commands.hpp"
+#include "lib/driver/dma.hpp"
+
+#include <functional>
+
+namespace ibdk::mlx4 {
+
+using connectx::CommandError;
+
+struct Command {
+    hw::Command opcode;
+    std::uint32_t in_modifier = 0;
+    std::uint8_t op_modifier = 0;
+    std::uint64_t in_param = 0;  ///< where there is no input mailbox
+};
+
+/// Runs one command at a time and polls for its end. The function is a bus master for as long as
+/// this lives. Any thread may use it.
+class CommandRegister {
+public:
+    using Trace = std::function<void(std::string_view)>;
+
+    CommandRegister(driver::Bus& bus, const pci::Registers& bar0, Trace trace);
+    ~CommandRegister();
+    CommandRegister(const CommandRegister&) = delete;
+    CommandRegister& operator=(const CommandRegister&) = delete;
+
+    driver::Bus& bus() const noexcept { return bus_; }
+    std::uint64_t commands_run() const noexcept { return commands_run_; }
+
+    /// `input` and `output` travel in mailboxes, unless empty. Returns the immediate output.
+    /// Throws CommandError if firmware refuses, and Error if it cannot be reached.
+    std::uint64_t run(const Command& command, std::span<const std::byte> input = {},
+                      std::span<std::byte> output = {});
+
+    template <class Out>
+    Out query(const Command& command, std::span<const std::byte> input = {}) {
+        Out out;
+        run(command, input, out.bytes());
+        return out;
+    }
+
+private:
+    hw::Hcr read_from(std::size_t offset) const noexcept;
+
+    driver::Bus& bus_;
+    pci::Registers bar0_;
+    Trace trace_;
+    driver::DmaBuffer mailboxes_;
+    bool toggle_ = false;  // of the latest command
+    std::uint64_t commands_run_ = 0;
+};
+
+/// Runs a command when it goes. Declare it after the memory that the command makes firmware
+/// forget.
+class Undo {
+public:
+    Undo(CommandRegister& commands, const Command& undo) noexcept
+        : commands_(commands), undo_(undo) {}
+
+    /// Runs `command` now.
+    Undo(CommandRegister& commands, const Command& command, std::span<const std::byte> input,
+         const Command& undo)
+        : commands_(commands), undo_(undo) {
+        commands.run(command, input);
+    }
+
+    ~Undo() {
+        commands_.bus().undo_or_abandon([this] { commands_.run(undo_); });
+    }
+
+    Undo(const Undo&) = delete;
+    Undo& operator=(const Undo&) = delete;
+
+private:
+    CommandRegister& commands_;
+    Command undo_;
+};
+
+/// Takes a context back from hardware without asking for its contents.
+inline Command hw2sw(hw::Command opcode, std::uint32_t number) noexcept {
+    return {opcode, number, 1};
+}
+
+}  // namespace ibdk::mlx4

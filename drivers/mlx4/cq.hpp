@@ -1,0 +1,41 @@
+// Completion queues.
+#pragma once
+
+#include "drivers/mlx4/send_ring.hpp"
+#include "lib/connectx/cq_core.hpp"
+
+namespace ibdk::mlx4 {
+
+struct QpRings : connectx::QpRings<SendRing> {
+    const PortTables* tables = nullptr;  ///< of QPs 0 and 1
+};
+
+/// As connectx::CqCore wants it.
+struct CqeFormat {
+    using Cqe = hw::Cqe;
+    using Rings = QpRings;
+    static constexpr auto xrc_srqn = Cqe::xrc_srqn;
+
+    static bool is_ready(std::uint8_t owner_sr_opcode, bool odd_lap) noexcept {
+        return (owner_sr_opcode >> 7 != 0) == odd_lap;
+    }
+    static bool is_send(const Cqe& cqe) noexcept { return cqe.get(Cqe::is_send); }
+    static bool decode_send(const Cqe& cqe, SendRing& ring, WorkCompletion& completion) noexcept;
+    static void decode_receive(const Cqe& cqe, const QpRings& qp,
+                               WorkCompletion& completion) noexcept;
+};
+
+class Cq final : public connectx::CqCore<CqeFormat> {
+public:
+    Cq(Hca& hca, std::uint32_t min_entries);
+
+    std::uint32_t number() const noexcept override { return cqn_.first(); }
+    std::size_t poll_burst(std::span<WorkCompletion> out) noexcept override;
+
+private:
+    NumberPool::Lease cqn_;
+    MttTable::Range pages_;
+    std::optional<Undo> owned_;
+};
+
+}  // namespace ibdk::mlx4

@@ -1,0 +1,70 @@
+#include "drivers/mlx4/event_queue.hpp"
+
+#include "lib/driver/barriers.hpp"
+
+#include <bit>
+
+namespace ibdk::mlx4 {
+
+namespace {
+
+using hw::Eqe;
+
+constexpr unsigned log_size = 12;
+constexpr std::uint32_t size = 1U << log_size;
+
+Command map_events(const hw::DevCap& cap, std::uint32_t eqn, bool unmap) {
+    using enum connectx::EventType;
+    std::uint64_t mask = 0;
+    for (const auto type : {path_mig, comm_est, sq_drained, cq_error, wq_catas_error,
+                            path_mig_failed, port_change, wq_inval_req_error, wq_access_error,
+                            srq_catas_error, srq_last_wqe, srq_limit, operation_required})
+        mask |= std::uint64_t{1} << raw(type);
+    if (cap.get(hw::DevCap::port_management_events))
+        mask |= std::uint64_t{1} << raw(port_management_change);
+    return {hw::Command::map_eq, (unmap ? 1U << 31 : 0) | eqn, 0, mask};
+}
+
+}  // namespace
+
+EventQueue::EventQueue(CommandRegister& commands, MttTable& mtts, const hw::DevCap& cap,
+                       std::uint32_t eqn)
+    : eqn_(eqn),
+      entry_size_(cap.get(hw::DevCap::eqe_64) ? 2 * sizeof(Eqe) : sizeof(Eqe)),
+      doorbell_page_(commands.bus().function().map(
+          hw::uar::bar, hw::uar::eq_doorbell(eqn) & -hw::page_size, hw::page_size)),
+      ring_(commands.bus(), size * entry_size_),
+      pages_(mtts, ring_),
+      created_(commands, {hw::Command::sw2hw_eq, eqn}, prepare().bytes(),
+               hw2sw(hw::Command::hw2sw_eq, eqn)),
+      mapped_(commands, map_events(cap, eqn, false), {}, map_events(cap, eqn, true)) {}
+
+Eqe& EventQueue::entry(std::uint32_t index) const noexcept {
+    return Eqe::at(ring_.data() + (index % size + 1) * entry_size_ - sizeof(Eqe));
+}
+
+hw::EqContext EventQueue::prepare() const noexcept {
+    for (std::uint32_t index = 0; index < size; ++index)
+        entry(index).set(Eqe::owner, true);
+    // Linux starts its EQs armed. That one can start as if it had just fired is inferred.
+    return hw::EqContext()
+        .set(hw::EqContext::state, hw::EqContext::fired)
+        .set(hw::EqContext::log_eq_size, log_size)
+        .set(hw::EqContext::mtt_base_addr, pages_.offset());
+}
+
+std::optional<Eqe> EventQueue::poll() noexcept {
+    const Eqe& next = entry(consumer_index_);
+    if (driver::read_ownership(&next.bytes().back()) >> 7 != (consumer_index_ >> log_size & 1))
+        return std::nullopt;
+    const Eqe eqe = next;
+    const auto doorbell =
+        hw::EqDoorbell().set(hw::EqDoorbell::consumer_index, ++consumer_index_ & 0xff'ffff);
+    // The copy of the entry, before the doorbell that lets hardware overwrite it.
+    rte_io_mb();
+    doorbell_page_.write32(hw::uar::eq_doorbell(eqn_) % hw::page_size,
+                           std::bit_cast<std::uint32_t>(doorbell));
+    return eqe;
+}
+
+}  // namespace ibdk::mlx4

@@ -1,0 +1,195 @@
+#include "drivers/mlx4/hca.hpp"
+
+#include "drivers/mlx4/hw/wqe.hpp"
+#include "drivers/mlx4/wqe_sizes.hpp"
+#include "lib/base/fail.hpp"
+#include "lib/base/log.hpp"
+
+#include <bit>
+
+namespace ibdk::mlx4 {
+
+namespace {
+
+using hw::DevCap;
+using hw::QueryFw;
+
+constexpr std::uint32_t command_interface_revision = 3;
+/// QPs 0 and 1 of two ports, and four numbers for raw QPs.
+constexpr std::uint32_t special_qps = 8;
+/// Linux leaves as many QPs after the reserved ones for Ethernet steering.
+constexpr std::uint32_t steering_qps = 256;
+constexpr std::uint32_t protection_domains = 1U << 15;
+constexpr auto health_interval = std::chrono::seconds(5);
+/// The chip has codes only for the rates up to 120 Gb/s of the first IBA.
+constexpr std::uint32_t known_rates = 0xff80;
+
+Capabilities to_capabilities(const DevCap& cap) noexcept {
+    return {
+        .rc = cap.get(DevCap::rc),
+        .uc = cap.get(DevCap::uc),
+        .xrc = cap.get(DevCap::xrc),
+        .smi = true,
+        .atomics = cap.get(DevCap::atomic),
+        .masked_atomics = cap.get(DevCap::atomic),
+        .atomics_in_host_order = true,
+        .fast_registration = cap.get(DevCap::fast_reg_wr) && cap.get(DevCap::local_inv) &&
+                             cap.get(DevCap::remote_inv),
+        .path_migration = cap.get(DevCap::apm),
+        .block_multicast_loopback = true,
+        .gsi_pkey_per_request = true,
+        .internal_qps = true,
+    };
+}
+
+}  // namespace
+
+Hca::Hca(std::unique_ptr<pci::Function> function, const DeviceOptions& options)
+    : bus_(std::move(function)),
+      ownership_(bus_),
+      commands_(bus_, ownership_.registers(), options.trace),
+      firmware_(query_firmware()),
+      firmware_area_(commands_, firmware_.get(QueryFw::fw_pages), hw::Command::map_fa,
+                     hw::Command::unmap_fa),
+      cap_(start_firmware()),
+      capabilities_(to_capabilities(cap_)),
+      rates_(cap_.get(DevCap::stat_rate_support) & known_rates),
+      icm_(commands_, cap_),
+      initialized_(commands_, {hw::Command::init_hca}, describe().bytes(),
+                   {hw::Command::close_hca}),
+      reserved_(find_reserved()),
+      special_base_(std::bit_ceil((1U << cap_.get(DevCap::log_rsvd_qps)) + steering_qps + 1)),
+      records_(bus_),
+      mtts_(bus_, icm_, cap_),
+      numbers_{
+          {bus_, "protection domains", cap_.get(DevCap::num_rsvd_pds), protection_domains},
+          {bus_, "XRC domains", cap_.get(DevCap::num_rsvd_xrcds) + 1,
+           1U << std::min(cap_.get(DevCap::log_max_xrcd), 16U)},
+          {bus_, "memory keys", 1U << cap_.get(DevCap::log_rsvd_mrws), icm_.counts().mpts},
+          {bus_, "CQs", 1U << cap_.get(DevCap::log_rsvd_cqs), icm_.counts().cqs},
+          {bus_, "SRQs", 1U << cap_.get(DevCap::log_rsvd_srqs), icm_.counts().srqs},
+          {bus_, "QPs", special_base_ + special_qps, icm_.counts().qps},
+      },
+      uars_(bus_, cap_, reserved_.uars, options.doorbell),
+      multicast_(commands_, icm_.counts().mcgs),
+      eq_(commands_, mtts_, cap_, reserved_.eqs),
+      special_qps_(commands_, {hw::Command::conf_special_qp, special_base_}, {},
+                   {hw::Command::conf_special_qp, 0}) {
+    if (cap_.get(DevCap::mad_demux))
+        configure_mad_demux();
+}
+
+QueryFw Hca::query_firmware() {
+    const auto firmware = commands_.query<QueryFw>({hw::Command::query_fw});
+    if (const auto revision = firmware.get(QueryFw::cmd_interface_rev);
+        revision != command_interface_revision)
+        fail(std::errc::not_supported,
+             "{}: firmware has command interface {}, and this driver {}; update it", bus_.name(),
+             revision, command_interface_revision);
+    return firmware;
+}
+
+DevCap Hca::start_firmware() {
+    commands_.run({hw::Command::run_fw});
+    try {
+        // Pages of 4 KiB and up. Linux also goes on if this is refused.
+        commands_.run({hw::Command::mod_stat_cfg},
+                      hw::ModStatCfg().set(hw::ModStatCfg::log_pg_sz_m, 1).bytes());
+    } catch (const CommandError& error) {
+        log(LogLevel::info, "{}", error.what());
+    }
+    return commands_.query<DevCap>({hw::Command::query_dev_cap});
+}
+
+hw::InitHca Hca::describe() const {
+    using hw::InitHca;
+    constexpr std::uint32_t version = 2;
+    constexpr std::uint32_t log_line_64 = 2;
+    return icm_.describe()
+        .set(InitHca::version, version)
+        .set(InitHca::log_cache_line, log_line_64)
+        .set(InitHca::cache_line_valid, true)
+        .set(InitHca::big_endian_host, std::endian::native == std::endian::big)
+        .set(InitHca::check_ud_port, true)
+        .set(InitHca::cqe_64, cap_.get(DevCap::cqe_64))
+        .set(InitHca::eqe_64, cap_.get(DevCap::eqe_64))
+        .set(InitHca::log_uar_sz, std::countr_zero(UarPool::count(cap_)));
+}
+
+Hca::Reserved Hca::find_reserved() {
+    if (cap_.get(DevCap::num_sys_eqs) != 0) {
+        const auto function = commands_.query<hw::QueryFunc>({hw::Command::query_func});
+        return {function.get(hw::QueryFunc::rsvd_eqs), function.get(hw::QueryFunc::rsvd_uars)};
+    }
+    // An EQ whose doorbell is in a reserved UAR cannot be used either.
+    const std::uint32_t uars = cap_.get(DevCap::num_rsvd_uars);
+    return {std::max(1U << cap_.get(DevCap::log_rsvd_eqs), 4 * uars), uars};
+}
+
+/// Accepts firmware's own terms on which SMPs it keeps from the host.
+void Hca::configure_mad_demux() {
+    using hw::MadDemuxAction;
+    constexpr std::uint32_t subnet_management = 1;
+    std::array<std::byte, hw::mailbox_size> restrictions{};
+    commands_.run(
+        {hw::Command::mad_demux, subnet_management, raw(MadDemuxAction::query_restrictions)}, {},
+        restrictions);
+    commands_.run({hw::Command::mad_demux, subnet_management, raw(MadDemuxAction::configure)},
+                  restrictions);
+}
+
+std::string Hca::firmware_version() const {
+    return fmt::format("{}.{}.{}", firmware_.get(QueryFw::fw_rev_major),
+                       firmware_.get(QueryFw::fw_rev_minor),
+                       firmware_.get(QueryFw::fw_rev_subminor));
+}
+
+Limits Hca::limits() const noexcept {
+    const auto size = [this](auto log_field, unsigned log_most) {
+        return 1U << std::min(cap_.get(log_field), log_most);
+    };
+    return {
+        .max_qp = icm_.counts().qps - special_base_ - special_qps,
+        .max_qp_wr = size(DevCap::log_max_qp_sz, 15),
+        .max_sge = most_sges(cap_),
+        .max_inline_data = most_inline_data(cap_),
+        .max_cqe = size(DevCap::log_max_cq_sz, 24) - 1,
+        .max_srq_wr = size(DevCap::log_max_srq_sz, 15) - 1,
+        .max_srq_sge = most_sges(cap_),
+        .max_rd_atomic = size(DevCap::log_max_ra_req_qp, 7),
+        .max_dest_rd_atomic = icm_.counts().rd_per_qp,
+        .max_fast_region_pages = hw::FmrSegment::most_pages,
+    };
+}
+
+std::uint32_t Hca::special_qpn(QpType type, std::uint8_t port) const noexcept {
+    return special_base_ + (type == QpType::smi ? 0 : 2) + port - 1;
+}
+
+void Hca::check_health() {
+    const Clock::Duration now = bus_.clock().now();
+    if (now < next_health_check_ || firmware_.get(QueryFw::error_buf_bar) != 0)
+        return;
+    next_health_check_ = now + health_interval;
+    // An adapter that has vanished reads as all ones, which this catches too.
+    if (const std::uint32_t error =
+            ownership_.registers().read32(firmware_.get(QueryFw::error_buf_start));
+        error != 0)
+        bus_.abandon(
+            fmt::format("firmware reports a catastrophic error ({:#010x})", be32toh(error)));
+}
+
+std::vector<hw::Eqe> Hca::take_events() {
+    const auto lock = bus_.lock();
+    check_health();
+    std::vector<hw::Eqe> events;
+    while (const std::optional<hw::Eqe> eqe = bus_.abandoned() ? std::nullopt : eq_.poll()) {
+        if (eqe->get(hw::Eqe::type) == connectx::EventType::operation_required)
+            multicast_.serve_request();
+        else
+            events.push_back(*eqe);
+    }
+    return events;
+}
+
+}  // namespace ibdk::mlx4

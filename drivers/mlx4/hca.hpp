@@ -1,0 +1,89 @@
+// The running adapter: firmware started, and what all its objects draw on.
+#pragma once
+
+#include "drivers/mlx4/event_queue.hpp"
+#include "drivers/mlx4/multicast_table.hpp"
+#include "drivers/mlx4/ownership.hpp"
+#include "drivers/mlx4/uar.hpp"
+#include "lib/connectx/static_rate.hpp"
+#include "lib/driver/record_pool.hpp"
+
+namespace ibdk::mlx4 {
+
+/// Members are in the order of bring-up, which follows Linux's mlx4_load_one(); teardown is their
+/// destruction. Any thread may use it.
+class Hca {
+public:
+    struct Numbers {
+        NumberPool pds;
+        NumberPool xrcds;
+        NumberPool mpts;
+        NumberPool cqs;
+        NumberPool srqs;
+        NumberPool qps;
+    };
+
+    Hca(std::unique_ptr<pci::Function> function, const DeviceOptions& options);
+
+    driver::Bus& bus() noexcept { return bus_; }
+    CommandRegister& commands() noexcept { return commands_; }
+    driver::RecordPool& records() noexcept { return records_; }
+    /// Hold the bus's lock while using it.
+    Icm& icm() noexcept { return icm_; }
+    MttTable& mtts() noexcept { return mtts_; }
+    Numbers& numbers() noexcept { return numbers_; }
+    UarPool& uars() noexcept { return uars_; }
+    MulticastTable& multicast() noexcept { return multicast_; }
+
+    std::string firmware_version() const;
+    const hw::DevCap& cap() const noexcept { return cap_; }
+    const Capabilities& capabilities() const noexcept { return capabilities_; }
+    Limits limits() const noexcept;
+    const connectx::StaticRates& rates() const noexcept { return rates_; }
+    std::uint32_t eqn() const noexcept { return eq_.number(); }
+    /// The adapter's number for a port's QP 0 or 1.
+    std::uint32_t special_qpn(QpType type, std::uint8_t port) const noexcept;
+
+    /// The byte of a new memory key that varies, so that a stale key seldom names a new region.
+    std::uint8_t next_key_variant() noexcept { return ++key_variant_; }
+
+    /// Checks firmware's health and serves its requests. Returns its other events.
+    std::vector<hw::Eqe> take_events();
+
+private:
+    struct Reserved {
+        std::uint32_t eqs;
+        std::uint32_t uars;
+    };
+
+    hw::QueryFw query_firmware();
+    hw::DevCap start_firmware();
+    hw::InitHca describe() const;
+    Reserved find_reserved();
+    void configure_mad_demux();
+    void check_health();
+
+    driver::Bus bus_;
+    Ownership ownership_;
+    CommandRegister commands_;
+    hw::QueryFw firmware_;
+    LentArea firmware_area_;
+    hw::DevCap cap_;
+    Capabilities capabilities_;
+    connectx::StaticRates rates_;
+    Icm icm_;
+    Undo initialized_;
+    Reserved reserved_;
+    std::uint32_t special_base_;
+    driver::RecordPool records_;
+    MttTable mtts_;
+    Numbers numbers_;
+    UarPool uars_;
+    MulticastTable multicast_;
+    EventQueue eq_;
+    Undo special_qps_;
+    Clock::Duration next_health_check_{};
+    std::atomic<std::uint8_t> key_variant_ = 0;
+};
+
+}  // namespace ibdk::mlx4

@@ -1,0 +1,39 @@
+// Page lists in the memory translation table.
+#pragma once
+
+#include "drivers/mlx4/icm.hpp"
+#include "drivers/mlx4/numbers.hpp"
+
+namespace ibdk::mlx4 {
+
+/// Any thread may use it.
+class MttTable {
+public:
+    /// A run of entries.
+    class Range {
+    public:
+        /// Left for a fast registration to fill.
+        Range(MttTable& table, std::size_t entries);
+        Range(MttTable& table, std::span<const Iova> pages);
+        /// The 4 KiB pages of a queue.
+        Range(MttTable& table, const driver::DmaBuffer& buffer);
+
+        /// As contexts name it.
+        std::uint64_t offset() const noexcept { return offset_; }
+
+    private:
+        void write(MttTable& table, std::size_t index, Iova page) const;
+
+        NumberPool::Lease entries_;
+        std::uint64_t offset_;
+    };
+
+    MttTable(driver::Bus& bus, Icm& icm, const hw::DevCap& cap);
+
+private:
+    driver::Bus& bus_;
+    Icm& icm_;
+    NumberPool entries_;
+};
+
+}  // namespace ibdk::mlx4

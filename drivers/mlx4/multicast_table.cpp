@@ -1,0 +1,115 @@
+#include "drivers/mlx4/multicast_table.hpp"
+
+#include "lib/base/fail.hpp"
+#include "lib/base/log.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace ibdk::mlx4 {
+
+using hw::McgEntry;
+using hw::McgMember;
+
+namespace {
+
+std::span<McgMember> members_of(McgEntry& entry) {
+    return std::span(entry[McgEntry::members])
+        .first(std::min<std::size_t>(entry.get(McgEntry::members_count), McgEntry::most_members));
+}
+
+}  // namespace
+
+MulticastTable::MulticastTable(CommandRegister& commands, std::uint32_t entries)
+    : commands_(commands), overflow_(commands.bus(), "multicast groups", entries / 2, entries) {}
+
+McgEntry MulticastTable::read(std::uint32_t index) {
+    return commands_.query<McgEntry>({hw::Command::read_mcg, index});
+}
+
+void MulticastTable::write(std::uint32_t index, const McgEntry& entry) {
+    commands_.run({hw::Command::write_mcg, index}, entry.bytes());
+}
+
+MulticastTable::Place MulticastTable::find(const Gid& mgid) {
+    Place place{.index = static_cast<std::uint16_t>(
+                    commands_.run({hw::Command::mgid_hash}, std::as_bytes(std::span(mgid))))};
+    // A chain cannot be longer than the entries that we have linked.
+    for (std::size_t links = 0; links <= overflow_in_use_.size(); ++links) {
+        place.entry = read(place.index);
+        place.is_group = !members_of(place.entry).empty() && place.entry[McgEntry::gid] == mgid;
+        const std::uint32_t next = place.entry.get(McgEntry::next_gid_index);
+        if (place.is_group || next == 0)
+            return place;
+        place.previous = std::exchange(place.index, next);
+    }
+    fail(std::errc::io_error, "{}: the multicast table is corrupt", commands_.bus().name());
+}
+
+void MulticastTable::attach(const Gid& mgid, std::uint32_t qpn, bool block_loopback) {
+    const auto lock = commands_.bus().lock();
+    Place place = find(mgid);
+    McgEntry group = place.is_group ? place.entry : McgEntry();
+    const std::size_t count = members_of(group).size();
+    if (count == McgEntry::most_members)
+        fail(std::errc::not_enough_memory, "multicast: the group already has {} QPs", count);
+    group[McgEntry::gid] = mgid;
+    group.set(McgEntry::members_count, count + 1)[McgEntry::members][count] =
+        McgMember().set(McgMember::qpn, qpn).set(McgMember::block_loopback, block_loopback);
+    if (place.is_group || members_of(place.entry).empty())
+        return write(place.index, group);
+
+    // The new entry is whole before the chain leads to it.
+    auto lease = std::make_unique<NumberPool::Lease>(overflow_);
+    const std::uint32_t index = lease->first();
+    write(index, group);
+    write(place.index, place.entry.set(McgEntry::next_gid_index, index));
+    overflow_in_use_[index] = std::move(lease);
+}
+
+void MulticastTable::detach(const Gid& mgid, std::uint32_t qpn) {
+    const auto lock = commands_.bus().lock();
+    Place place = find(mgid);
+    const std::span<McgMember> members = members_of(place.entry);
+    const auto member = std::ranges::find(
+        members, qpn, [](const McgMember& each) { return each.get(McgMember::qpn); });
+    if (!place.is_group || member == members.end())
+        reject("multicast: the adapter does not have QP {:#x} in that group", qpn);
+    *member = members.back();
+    members.back() = {};
+    if (members.size() > 1)
+        return write(place.index, place.entry.set(McgEntry::members_count, members.size() - 1));
+
+    // The group goes. A head cannot be unlinked, so its successor moves into it.
+    const std::uint32_t next = place.entry.get(McgEntry::next_gid_index);
+    if (place.previous)
+        write(*place.previous, read(*place.previous).set(McgEntry::next_gid_index, next));
+    else
+        write(place.index, next != 0 ? read(next) : McgEntry());
+    overflow_in_use_.erase(place.previous ? place.index : next);
+}
+
+void MulticastTable::serve_request() {
+    using Request = hw::OperationRequest;
+    auto request = commands_.query<Request>({hw::Command::get_op_req});
+    McgEntry& group = request[Request::group];
+    std::uint32_t result = 0;
+    try {
+        if (request.get(Request::type) != Request::add_to_mcg)
+            reject("its type is {:#x}", request.get(Request::type));
+        for (const McgMember& member : members_of(group)) {
+            if (group.get(McgEntry::remove))
+                detach(group[McgEntry::gid], member.get(McgMember::qpn));
+            else
+                attach(group[McgEntry::gid], member.get(McgMember::qpn), false);
+        }
+    } catch (const Error& error) {
+        log(LogLevel::warning, "{}: cannot do what firmware asks: {}", commands_.bus().name(),
+            error.what());
+        result = EINVAL;
+    }
+    commands_.run(
+        {hw::Command::get_op_req, std::uint32_t{request.get(Request::token)} << 16 | result, 1});
+}
+
+}  // namespace ibdk::mlx4

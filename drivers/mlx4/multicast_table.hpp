@@ -1,0 +1,39 @@
+// The adapter's hash table of multicast groups, which the driver maintains.
+#pragma once
+
+#include "drivers/mlx4/command_register.hpp"
+#include "drivers/mlx4/numbers.hpp"
+
+namespace ibdk::mlx4 {
+
+/// Any thread may use it.
+class MulticastTable {
+public:
+    MulticastTable(CommandRegister& commands, std::uint32_t entries);
+
+    void attach(const Gid& mgid, std::uint32_t qpn, bool block_loopback);
+    void detach(const Gid& mgid, std::uint32_t qpn);
+
+    /// Does one thing that firmware asked for with an operation_required event. The only known
+    /// request is to attach or detach QPs of its own.
+    void serve_request();
+
+private:
+    /// Where a search ended: at the group, at an empty head, or else at the end of the chain.
+    struct Place {
+        hw::McgEntry entry;
+        std::uint32_t index;
+        std::optional<std::uint32_t> previous;
+        bool is_group;
+    };
+
+    Place find(const Gid& mgid);
+    hw::McgEntry read(std::uint32_t index);
+    void write(std::uint32_t index, const hw::McgEntry& entry);
+
+    CommandRegister& commands_;
+    NumberPool overflow_;
+    std::map<std::uint32_t, std::unique_ptr<NumberPool::Lease>> overflow_in_use_;
+};
+
+}  // namespace ibdk::mlx4

@@ -1,0 +1,104 @@
+#include "drivers/mlx4/ownership.hpp"
+
+#include "drivers/mlx4/hw/bar.hpp"
+#include "lib/base/fail.hpp"
+
+#include <vector>
+
+namespace ibdk::mlx4 {
+
+namespace {
+
+// Linux's times.
+constexpr auto semaphore_timeout = std::chrono::seconds(10);
+constexpr auto settling_time = std::chrono::seconds(1);
+constexpr auto restart_timeout = std::chrono::seconds(2);
+
+constexpr unsigned command_register = 0x04;
+
+void settle(Clock& clock) {
+    wait_until(clock, settling_time, [] { return false; });
+}
+
+/// The PCI Express capability's offset, or 0.
+unsigned find_express(pci::Function& function) {
+    constexpr unsigned first_capability = 0x34;
+    constexpr std::uint32_t express = 0x10;
+    constexpr int most_capabilities = 48;
+    unsigned at = function.read_config(first_capability, 1) & ~3U;
+    for (int seen = 0; at != 0 && seen < most_capabilities; ++seen) {
+        if (function.read_config(at, 1) == express)
+            return at;
+        at = function.read_config(at + 1, 1) & ~3U;
+    }
+    return 0;
+}
+
+struct SavedRegister {
+    unsigned offset;
+    unsigned width;
+    std::uint32_t value;
+};
+
+/// What the chip's reset clears in config space, in the order in which to restore it. The command
+/// register is last: writing it makes vfio-pci restore the true BARs.
+std::vector<SavedRegister> save_config(pci::Function& function) {
+    constexpr unsigned header_size = 0x40;
+    constexpr unsigned device_control = 0x08;
+    constexpr unsigned link_control = 0x10;
+    std::vector<SavedRegister> saved;
+    const auto save = [&](unsigned offset, unsigned width) {
+        saved.push_back({offset, width, function.read_config(offset, width)});
+    };
+    if (const unsigned express = find_express(function); express != 0) {
+        save(express + device_control, 2);
+        save(express + link_control, 2);
+    }
+    for (unsigned offset = command_register + 4; offset < header_size; offset += 4)
+        save(offset, 4);
+    save(command_register, 2);
+    return saved;
+}
+
+}  // namespace
+
+Ownership::Ownership(driver::Bus& bus)
+    : bus_(bus), registers_(bus.function().map(0, 0, bus.function().bar_size(0))) {
+    if (registers_.read32(hw::bar0::owner) != 0)
+        fail(std::errc::device_or_resource_busy,
+             "{}: another driver owns the adapter; unbind its other functions, or reset it",
+             bus.name());
+    try {
+        reset();
+    } catch (...) {
+        release();
+        throw;
+    }
+}
+
+Ownership::~Ownership() {
+    release();
+}
+
+void Ownership::release() noexcept {
+    registers_.write32(hw::bar0::owner, 0);
+    settle(bus_.clock());
+}
+
+void Ownership::reset() {
+    pci::Function& function = bus_.function();
+    const std::vector<SavedRegister> saved = save_config(function);
+    if (!wait_until(bus_.clock(), semaphore_timeout,
+                    [this] { return registers_.read32(hw::bar0::semaphore) == 0; }))
+        fail(std::errc::device_or_resource_busy,
+             "{}: the adapter's semaphore stays taken; is its flash being written?", bus_.name());
+
+    registers_.write32(hw::bar0::reset, htobe32(1));
+    settle(bus_.clock());
+    if (!wait_until(bus_.clock(), restart_timeout, [&] { return function.vendor_id() != 0xffff; }))
+        fail(std::errc::timed_out, "{}: the adapter did not come back from its reset", bus_.name());
+    for (const SavedRegister& entry : saved)
+        function.write_config(entry.offset, entry.width, entry.value);
+}
+
+}  // namespace ibdk::mlx4

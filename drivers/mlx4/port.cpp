@@ -1,0 +1,130 @@
+#include "drivers/mlx4/port.hpp"
+
+#include "lib/base/fail.hpp"
+#include "lib/driver/sma_query.hpp"
+
+namespace ibdk::mlx4 {
+
+using hw::SetPort;
+using wire::MadHeader;
+
+Port::Port(Hca& hca, std::uint8_t number, const hw::QueryPort& limits)
+    : FirmwarePort(number),
+      hca_(hca),
+      pkey_table_size_(std::min(PortTables::most_pkeys,
+                                std::size_t{1} << limits.get(hw::QueryPort::log_max_pkeys))) {
+    // The port's buffers hold fewer lanes at the largest MTU, so try fewer until they fit.
+    for (std::uint32_t lanes = 8;; lanes /= 2) {
+        try {
+            set_port(SetPort()
+                         .set(SetPort::change_mtu_cap, true)
+                         .set(SetPort::mtu_cap, limits.get(hw::QueryPort::ib_mtu))
+                         .set(SetPort::change_vl_cap, true)
+                         .set(SetPort::vl_cap, lanes),
+                     0, 0);
+            return;
+        } catch (const CommandError& error) {
+            if (error.code() != std::errc::not_enough_memory || lanes == 1)
+                throw;
+        }
+    }
+}
+
+/// The command always takes the whole capability mask.
+void Port::set_port(SetPort settings, std::uint32_t set, std::uint32_t clear) {
+    const auto lock = hca_.bus().lock();
+    const std::uint32_t mask = driver::query_port_info(*this).get(wire::PortInfo::capability_mask);
+    hca_.commands().run({hw::Command::set_port, number()},
+                        settings.set(SetPort::capability_mask, (mask | set) & ~clear).bytes());
+}
+
+void Port::modify_capabilities(std::uint32_t set, std::uint32_t clear) {
+    set_port({}, set, clear);
+    refresh();
+}
+
+void Port::bring_up() {
+    hca_.commands().run({hw::Command::init_port, number()});
+    note_possible_change();
+}
+
+void Port::shut_down() {
+    hca_.commands().run({hw::Command::close_port, number()});
+    note_possible_change();
+}
+
+std::shared_ptr<const void> Port::claim(QpType type) {
+    const auto lock = hca_.bus().lock();
+    std::weak_ptr<const void>& holder = special_qps_[type == QpType::smi ? 0 : 1];
+    if (!holder.expired())
+        fail(std::errc::device_or_resource_busy, "create QP: port {} already has its {} QP",
+             number(), to_string(type));
+    const auto claim = std::make_shared<const bool>();
+    holder = claim;
+    return claim;
+}
+
+PortState Port::do_query() {
+    PortState state = driver::query_port_state(*this, pkey_table_size_);
+    state.attr.max_msg_sz = 1U << hca_.cap().get(hw::DevCap::log_max_msg);
+    tables_.renew(state, driver::query_virtual_lanes(*this).get(wire::SlToVlTable::lanes));
+    return state;
+}
+
+void Port::note_event(const hw::Eqe& eqe) noexcept {
+    using enum hw::EventSubtype;
+    const hw::EventSubtype subtype = eqe.get(hw::Eqe::subtype);
+    if (eqe.get(hw::Eqe::type) == connectx::EventType::port_change)
+        note(subtype == port_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
+    else if (subtype == port_info && eqe.get(hw::Eqe::client_reregister))
+        note(IBV_EVENT_CLIENT_REREGISTER);
+    else
+        note_possible_change();
+}
+
+MadVerdict Port::process_mad(std::span<const std::byte> mad, std::span<std::byte> reply,
+                             const WorkCompletion* arrival, std::span<const std::byte> grh,
+                             std::size_t* /*reply_size*/) {
+    const MadHeader header = header_of(mad, reply);
+    if (is_own_trap(header, arrival))
+        return MadVerdict::forward;
+    const bool reregisters = wire::PortInfo::at(wire::Smp::at(mad.data())[wire::Smp::data].data())
+                                 .get(wire::PortInfo::client_reregister);
+    const MadVerdict verdict = relay(mad, reply, arrival, grh);
+
+    // Firmware without port management events leaves the host to notice what Sets change. Even
+    // with them it may not report the SL-to-VL table.
+    if (verdict == MadVerdict::replied && is_smp(header) &&
+        header.get(MadHeader::method) == UMAD_METHOD_SET) {
+        note_possible_change();
+        if (header.get(MadHeader::attr_id) == UMAD_SM_ATTR_PORT_INFO && reregisters &&
+            !hca_.cap().get(hw::DevCap::port_management_events))
+            note(IBV_EVENT_CLIENT_REREGISTER);
+    }
+    return verdict;
+}
+
+wire::Smp Port::run_mad_ifc(const wire::Smp& mad, const WorkCompletion* arrival,
+                            std::span<const std::byte> grh) {
+    using In = hw::MadIfc;
+    In in;
+    std::ranges::copy(mad.bytes(), in[In::mad].begin());
+    Command command{hw::Command::mad_ifc, number(), In::ignore_mkey | In::ignore_bkey};
+    if (arrival != nullptr) {
+        // For the trap that a wrong key raises.
+        command.op_modifier = In::has_source;
+        command.in_modifier |= std::uint32_t{raw(arrival->slid)} << 16;
+        const bool global = (arrival->flags & IBV_WC_GRH) != 0 && grh.size() == grh_size;
+        in.set(In::my_qpn, Qpn{raw(arrival->qpn) & In::my_qpn.max})
+            .set(In::rqpn, Qpn{raw(arrival->src_qpn) & In::rqpn.max})
+            .set(In::sl, arrival->sl & In::sl.max)
+            .set(In::has_grh, global)
+            .set(In::dlid_path_bits, arrival->dlid_path_bits & In::dlid_path_bits.max)
+            .set(In::pkey_index, state()->pkeys.find(arrival->pkey).value_or(0));
+        if (global)
+            std::ranges::copy(grh, in[In::grh].begin());
+    }
+    return hca_.commands().query<wire::Smp>(command, in.bytes());
+}
+
+}  // namespace ibdk::mlx4

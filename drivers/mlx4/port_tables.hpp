@@ -1,0 +1,53 @@
+// What the data path of QPs 0 and 1 must know of their port.
+#pragma once
+
+#include <ibdk/port.hpp>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+
+namespace ibdk::mlx4 {
+
+/// Those QPs' headers are built in software, and their CQEs name a P_Key by its index. The control
+/// path renews these tables while the QPs' threads read them, each entry on its own.
+class PortTables {
+public:
+    /// The width of the index in a CQE, and of GUIDCap.
+    static constexpr std::size_t most_pkeys = 128;
+    static constexpr std::size_t most_gids = 256;
+
+    Pkey pkey(std::size_t index) const noexcept {
+        return index < most_pkeys ? Pkey(pkeys_[index].load(std::memory_order_relaxed)) : Pkey();
+    }
+
+    std::uint8_t virtual_lane(std::uint8_t sl) const noexcept {
+        return lanes_.load(std::memory_order_relaxed) >> (60 - 4 * (sl & 15)) & 15;
+    }
+
+    Gid gid(std::uint8_t index) const noexcept {
+        return std::bit_cast<Gid>(std::array{prefix_.load(std::memory_order_relaxed),
+                                             guids_[index].load(std::memory_order_relaxed)});
+    }
+
+    /// `lanes` is the SL-to-VL table, with SL 0 in its top four bits.
+    void renew(const PortState& state, std::uint64_t lanes) noexcept {
+        for (std::size_t index = 0; index < most_pkeys; ++index)
+            pkeys_[index] = state.pkeys.at(index).value();
+        for (std::size_t index = 0; index < std::min(state.gids.size(), most_gids); ++index) {
+            const auto halves = std::bit_cast<std::array<std::uint64_t, 2>>(state.gids[index]);
+            prefix_ = halves[0];
+            guids_[index] = halves[1];
+        }
+        lanes_ = lanes;
+    }
+
+private:
+    std::array<std::atomic<std::uint16_t>, most_pkeys> pkeys_{};
+    std::atomic<std::uint64_t> lanes_{};
+    std::atomic<std::uint64_t> prefix_{};  // these two in wire order
+    std::array<std::atomic<std::uint64_t>, most_gids> guids_{};
+};
+
+}  // namespace ibdk::mlx4

@@ -1,0 +1,224 @@
+#include "drivers/mlx4/qp.hpp"
+
+#include "drivers/mlx4/wqe_sizes.hpp"
+
+namespace ibdk::mlx4 {
+
+namespace {
+
+using connectx::has;
+using hw::AddressPath;
+using hw::QpContext;
+using hw::QpMessage;
+
+hw::ServiceType service_type(QpType type) noexcept {
+    switch (type) {
+    case QpType::rc: return hw::ServiceType::rc;
+    case QpType::uc: return hw::ServiceType::uc;
+    case QpType::ud: return hw::ServiceType::ud;
+    case QpType::smi:
+    case QpType::gsi: return hw::ServiceType::mlx;
+    default: return hw::ServiceType::xrc;
+    }
+}
+
+hw::Command transition_command(ibv_qp_state from, ibv_qp_state to) noexcept {
+    using enum hw::Command;
+    // By the state that is left.
+    constexpr std::array to_rts{nop, nop, rtr2rts_qp, rts2rts_qp, sqd2rts_qp, sqerr2rts_qp};
+    switch (to) {
+    case IBV_QPS_INIT: return from == IBV_QPS_RESET ? rst2init_qp : init2init_qp;
+    case IBV_QPS_RTR: return init2rtr_qp;
+    case IBV_QPS_RTS: return to_rts[from];
+    case IBV_QPS_SQD: return from == IBV_QPS_RTS ? rts2sqd_qp : sqd2sqd_qp;
+    default: return to_err_qp;
+    }
+}
+
+hw::QpState encode_state(ibv_qp_state state) noexcept {
+    using enum hw::QpState;
+    constexpr std::array states{rst, init, rtr, rts, sqd, sqer, err};
+    return states[state];
+}
+
+/// Unlike mlx5, this firmware is told of every attribute that is given, required or not.
+std::uint32_t optional_parameters(int mask, bool in_sqd) noexcept {
+    namespace optpar = hw::optpar;
+    constexpr std::uint32_t rights = optpar::rwe | optpar::rre | optpar::rae;
+    constexpr std::array<std::pair<int, std::uint32_t>, 12> table{{
+        {IBV_QP_PATH_MIG_STATE, optpar::pm_state},
+        {IBV_QP_PKEY_INDEX, optpar::pkey_index},
+        {IBV_QP_AV, optpar::primary_addr_path | optpar::pri_port},
+        {IBV_QP_TIMEOUT, optpar::ack_timeout},
+        {IBV_QP_ALT_PATH, optpar::alt_addr_path},
+        {IBV_QP_RNR_RETRY, optpar::rnr_retry},
+        {IBV_QP_RETRY_CNT, optpar::retry_count},
+        {IBV_QP_MAX_QP_RD_ATOMIC, optpar::sra_max},
+        {IBV_QP_MAX_DEST_RD_ATOMIC, optpar::rra_max | rights},
+        {IBV_QP_ACCESS_FLAGS, rights},
+        {IBV_QP_MIN_RNR_TIMER, optpar::rnr_timeout},
+        {IBV_QP_QKEY, optpar::q_key},
+    }};
+    std::uint32_t bits = in_sqd && has(mask, IBV_QP_PORT) ? optpar::pri_port : 0;
+    for (const auto& [attribute, parameters] : table)
+        bits |= has(mask, attribute) ? parameters : 0;
+    return bits;
+}
+
+}  // namespace
+
+Qp::Qp(const Owner& owner, const QpConfig& config, Domain domain)
+    : QpCore(owner.device, owner.hca.bus(), owner.hca.records(), config),
+      hca_(owner.hca),
+      events_(owner.events),
+      pd_(driver::own<Pd>(hca_.bus(), config.pd, "create QP: the protection domain")),
+      domain_(std::move(domain)),
+      block_loopback_(config.block_multicast_loopback),
+      internal_(config.internal) {
+    take_number();
+    try {
+        create(config);
+        if (raw(number_) != index_)
+            events_.add_alias(index_, number_, special_port_);
+    } catch (...) {
+        withdraw();
+        throw;
+    }
+}
+
+Qp::~Qp() {
+    withdraw();
+}
+
+void Qp::take_number() {
+    if (special_port_ != 0) {
+        own_port_ = &static_cast<Port&>(device_->port(special_port_));
+        claim_ = own_port_->claim(type_);
+        index_ = hca_.special_qpn(type_, special_port_);
+    } else {
+        index_ = lease_.emplace(hca_.numbers().qps).first();
+    }
+    qpn_ = type_ == QpType::xrc_receive ? index_ | hw::xrc_qpn_bit : index_;
+    const auto lock = hca_.bus().lock();
+    hca_.icm().back_qp(index_);
+}
+
+void Qp::create(const QpConfig& config) {
+    const connectx::SendGeometry send = send_geometry(config, hca_.cap());
+    auto receive = connectx::ReceiveGeometry::of(config);
+    // Without an SRQ hardware expects a receive ring, even one that is never used.
+    const bool has_ring = !srq_ && service_type(type_) != hw::ServiceType::xrc;
+    const auto laid_out =
+        has_ring && receive.entries == 0 ? connectx::ReceiveGeometry::fitting(1, 1, 0) : receive;
+    const driver::DmaBuffer& wqes = wqes_.emplace(hca_.bus(), send.bytes() + laid_out.bytes());
+    pages_.emplace(hca_.mtts(), wqes);
+    const auto doorbell = take_doorbell(hca_.uars(), config);
+    const std::uint32_t pdn = pd_ ? pd_->number() : domain_.pdn;
+    const std::uint32_t send_cqn = send_cq_ ? send_cq_->number() : domain_.cqn;
+
+    identity_.set(QpContext::st, service_type(type_))
+        .set(QpContext::pm_state, hw::PmState::migrated)
+        .set(QpContext::pd, pdn)
+        .set(QpContext::log_sq_size, std::countr_zero(send.entries))
+        .set(QpContext::log_sq_stride, std::countr_zero(send.stride / connectx::segment_size))
+        .set(QpContext::usr_page, doorbell->uar_index)
+        .set(QpContext::local_qpn, qpn_)
+        .set(QpContext::fre, true)
+        .set(QpContext::cqn_snd, send_cqn)
+        .set(QpContext::cqn_rcv, recv_cq_ ? recv_cq_->number() : send_cqn)
+        .set(QpContext::xrcd, domain_.xrcdn)
+        .set(QpContext::mtt_base_addr, pages_->offset());
+    if (has_ring)
+        identity_.set(QpContext::log_rq_size, laid_out.log_entries())
+            .set(QpContext::log_rq_stride, laid_out.log_stride_segments())
+            .set(QpContext::db_rec_addr, record_.iova());
+    if (srq_)
+        identity_.set(QpContext::has_srq, true)
+            .set(QpContext::srqn, srq_->number())
+            .set(QpContext::ric, true);
+
+    // The ring with the larger stride comes first; on a tie, the send ring.
+    const bool receive_first = laid_out.stride > send.stride;
+    const PortTables* tables = own_port_ != nullptr ? &own_port_->tables() : nullptr;
+    if (receive.entries != 0)
+        receive_.emplace(receive, wqes.data() + (receive_first ? 0 : send.bytes()), record_.data(),
+                         qpn_);
+    send_.emplace(WqeBuilder(hca_, config, send, pdn, tables), send,
+                  wqes.data() + (receive_first ? laid_out.bytes() : 0), doorbell, qpn_);
+    // That has marked the ring's WQEs, which is all that a QP that sends nothing needs.
+    if (send.max_wr == 0)
+        send_.reset();
+    QpRings rings;
+    rings.tables = tables;
+    enrol(send, receive, rings);
+}
+
+void Qp::withdraw() noexcept {
+    leave_groups();
+    if (state_ != IBV_QPS_RESET)
+        hca_.bus().undo_or_abandon([this] { Qp::do_modify({}, 0, state_, IBV_QPS_RESET); });
+    events_.remove_alias(index_);
+    leave_cqs();
+}
+
+QpMessage Qp::describe(const ibv_qp_attr& attr, int mask, ibv_qp_state from, ibv_qp_state to,
+                       connectx::AttributeEncoder& encoder) const {
+    QpMessage message;
+    message.set(QpMessage::opt_param_mask, optional_parameters(mask, from == IBV_QPS_SQD));
+    QpContext& context = message[QpMessage::context] = identity_;
+    encoder.encode(context.set(QpContext::state, encode_state(to)), attr, mask, from, hca_.rates());
+
+    // Linux's limits, which leave room for headers on QPs 0 and 1.
+    if (driver::is_datagram(type_))
+        context.set(QpContext::mtu, IBV_MTU_4096)
+            .set(QpContext::log_msg_max, type_ == QpType::ud ? 13 : 11);
+    else if (has(mask, IBV_QP_PATH_MTU))
+        context.set(QpContext::log_msg_max, hca_.cap().get(hw::DevCap::log_max_msg));
+
+    constexpr std::uint8_t no_counter = 0xff;
+    context[QpContext::primary_address_path]
+        .set(AddressPath::counter_index, no_counter)
+        .set(AddressPath::force_loopback, internal_)
+        .set(AddressPath::disable_pkey_check, internal_)
+        .set_port(has(mask, IBV_QP_PORT) ? attr.port_num : port_,
+                  type_ == QpType::smi ? AddressPath::qp0_queue : AddressPath::default_queue);
+    return message;
+}
+
+void Qp::do_modify(const ibv_qp_attr& attr, int mask, ibv_qp_state from, ibv_qp_state to) {
+    if (to == IBV_QPS_RESET) {
+        constexpr std::uint8_t without_output = 2;
+        if (from != IBV_QPS_RESET)
+            hca_.commands().run({hw::Command::to_rst_qp, qpn_, without_output});
+        forget_work();
+    } else {
+        connectx::AttributeEncoder encoder = encoder_;  // kept only if firmware agrees
+        const bool notify = has(mask, IBV_QP_EN_SQD_ASYNC_NOTIFY) && attr.en_sqd_async_notify != 0;
+        hca_.commands().run({transition_command(from, to), notify ? qpn_ | hw::sqd_event : qpn_},
+                            describe(attr, mask, from, to, encoder).bytes());
+        encoder_ = encoder;
+        if (send_)
+            send_->builder().remember(attr, mask);
+    }
+    if (type_ == QpType::smi)
+        follow_with_port(to);
+}
+
+/// The link trains only while QP 0 can take the SMPs that follow.
+void Qp::follow_with_port(ibv_qp_state to) {
+    const bool receives = to >= IBV_QPS_RTR && to != IBV_QPS_ERR;
+    if (receives == port_is_up_)
+        return;
+    if (receives)
+        own_port_->bring_up();
+    else
+        own_port_->shut_down();
+    port_is_up_ = receives;
+}
+
+ibv_qp_attr Qp::do_query() {
+    return connectx::decode_context(
+        hca_.commands().query<QpMessage>({hw::Command::query_qp, qpn_})[QpMessage::context]);
+}
+
+}  // namespace ibdk::mlx4

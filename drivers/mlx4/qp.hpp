@@ -1,0 +1,63 @@
+// Queue pairs.
+#pragma once
+
+#include "drivers/mlx4/hw/qp_context.hpp"
+#include "drivers/mlx4/port.hpp"
+#include "drivers/mlx4/srq.hpp"
+#include "lib/connectx/attribute_codec.hpp"
+#include "lib/connectx/qp_core.hpp"
+#include "lib/connectx/queue_events.hpp"
+
+namespace ibdk::mlx4 {
+
+/// Hardware knows nothing of a QP in RESET: the transition to INIT creates it there.
+class Qp final : public connectx::QpCore<Cq, SendRing> {
+public:
+    /// What the device lends to all its QPs. Each keeps the device, and so these, alive.
+    struct Owner {
+        std::shared_ptr<ibdk::Device> device;
+        Hca& hca;
+        connectx::QueueEvents& events;
+    };
+
+    /// What a receive-only XRC QP's context names in place of its own.
+    struct Domain {
+        std::shared_ptr<XrcDomain> xrcd;
+        std::uint32_t xrcdn;
+        std::uint32_t pdn;
+        std::uint32_t cqn;
+    };
+
+    Qp(const Owner& owner, const QpConfig& config, Domain domain = {});
+    ~Qp() override;
+
+private:
+    void do_modify(const ibv_qp_attr& attr, int mask, ibv_qp_state from, ibv_qp_state to) override;
+    ibv_qp_attr do_query() override;
+    void join(const Gid& mgid) override { hca_.multicast().attach(mgid, qpn_, block_loopback_); }
+    void leave(const Gid& mgid) override { hca_.multicast().detach(mgid, qpn_); }
+
+    void take_number();
+    void create(const QpConfig& config);
+    hw::QpMessage describe(const ibv_qp_attr& attr, int mask, ibv_qp_state from, ibv_qp_state to,
+                           connectx::AttributeEncoder& encoder) const;
+    void follow_with_port(ibv_qp_state to);
+    void withdraw() noexcept;
+
+    Hca& hca_;
+    connectx::QueueEvents& events_;
+    std::shared_ptr<Pd> pd_;
+    Domain domain_;
+    bool block_loopback_;
+    bool internal_;
+    Port* own_port_ = nullptr;  // of QPs 0 and 1
+    bool port_is_up_ = false;   // because of this QP 0
+    std::shared_ptr<const void> claim_;
+    std::optional<NumberPool::Lease> lease_;
+    std::uint32_t index_ = 0;  // qpn_ without the XRC bit
+    std::optional<MttTable::Range> pages_;
+    hw::QpContext identity_;  // what firmware wants repeated in each transition
+    connectx::AttributeEncoder encoder_;
+};
+
+}  // namespace ibdk::mlx4

@@ -1,0 +1,94 @@
+#include "drivers/mlx4/wqe_sizes.hpp"
+
+#include "drivers/mlx4/hw/wqe.hpp"
+#include "lib/base/fail.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace ibdk::mlx4 {
+
+namespace {
+
+using hw::DevCap;
+
+constexpr std::uint32_t segment = connectx::segment_size;
+constexpr std::uint32_t chunk = hw::chunk_size;
+constexpr std::uint32_t inline_header = sizeof(connectx::InlineHeader);
+/// An RDMA read's WQE may not be longer (Linux's MLX4_MAX_SGE_RD).
+constexpr std::uint32_t longest_read_wqe = 512;
+
+/// What comes before and after the data of a send or write, and the longest WQE of fixed size.
+struct Frame {
+    std::uint32_t before;
+    std::uint32_t after = 0;
+    std::uint32_t fixed = 0;
+};
+
+Frame frame_of(QpType type) noexcept {
+    constexpr std::uint32_t control = sizeof(hw::ControlSegment);
+    switch (type) {
+    case QpType::ud: return {control + sizeof(hw::DatagramSegment)};
+    case QpType::smi:
+    // LRH, GRH, BTH and DETH in two inline segments; at the end, room for the ICRC.
+    case QpType::gsi: return {control + 5 * segment, segment};
+    case QpType::rc:
+    // A masked compare-and-swap has a remote address, two segments of operands and one of data.
+    case QpType::xrc_send: return {control + segment, 0, control + 4 * segment};
+    default: return {control + segment};
+    }
+}
+
+std::uint32_t longest_wqe(const DevCap& cap) noexcept {
+    return std::min(cap.get(DevCap::max_desc_sz_sq), hw::ControlSegment::ds.max * segment);
+}
+
+/// The inline data that fits in a WQE of `size` bytes: each chunk loses a header to it.
+std::uint32_t inline_room(const Frame& frame, std::uint32_t size) noexcept {
+    const std::uint32_t end = size - frame.after;
+    if (end <= frame.before)
+        return 0;
+    return end - frame.before - ((end - 1) / chunk - frame.before / chunk + 1) * inline_header;
+}
+
+}  // namespace
+
+std::uint32_t most_sges(const DevCap& cap) noexcept {
+    const Frame widest = frame_of(QpType::gsi);
+    return std::min({(longest_read_wqe - frame_of(QpType::rc).before) / segment,
+                     (longest_wqe(cap) - widest.before - widest.after) / segment,
+                     cap.get(DevCap::max_sg_sq) - 3, cap.get(DevCap::max_sg_rq) - 1});
+}
+
+std::uint32_t most_inline_data(const DevCap& cap) noexcept {
+    return inline_room(frame_of(QpType::gsi), longest_wqe(cap));
+}
+
+connectx::SendGeometry send_geometry(const QpConfig& config, const DevCap& cap) {
+    const ibv_qp_cap& wanted = config.cap;
+    const Frame frame = frame_of(config.type);
+    std::uint32_t stride = std::bit_ceil(
+        std::max({chunk, frame.fixed,
+                  frame.before + std::max(wanted.max_send_sge, 1U) * segment + frame.after}));
+    while (inline_room(frame, stride) < wanted.max_inline_data)
+        stride *= 2;
+
+    // The WQEs that hardware may prefetch stay stamped, and so cannot be posted.
+    const std::uint32_t spare = hw::prefetch_size / stride + 1;
+    const std::uint32_t entries = std::bit_ceil(wanted.max_send_wr + spare);
+    const std::uint32_t most_entries = 1U << std::min(cap.get(DevCap::log_max_qp_sz), 15U);
+    if (entries > most_entries)
+        reject("create QP: max_send_wr {} is above the {} that a ring holds", wanted.max_send_wr,
+               most_entries - spare);
+
+    const std::uint32_t size = std::min(stride, longest_wqe(cap));
+    return {
+        .entries = entries,
+        .stride = stride,
+        .max_wr = wanted.max_send_wr != 0 ? entries - spare : 0,
+        .max_sge = std::min((size - frame.before - frame.after) / segment, most_sges(cap)),
+        .max_inline_data = inline_room(frame, size),
+    };
+}
+
+}  // namespace ibdk::mlx4

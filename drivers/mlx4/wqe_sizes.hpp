@@ -1,0 +1,17 @@
+// How large a send ring and its WQEs must be, and what they then hold.
+#pragma once
+
+#include "drivers/mlx4/hw/capabilities.hpp"
+#include "lib/connectx/operands.hpp"
+
+namespace ibdk::mlx4 {
+
+/// Throws Error if the ring would be larger than the adapter allows. Even a QP that sends nothing
+/// has a ring, which hardware prefetches.
+connectx::SendGeometry send_geometry(const QpConfig& config, const hw::DevCap& cap);
+
+/// What a QP or SRQ of any type can be asked for.
+std::uint32_t most_sges(const hw::DevCap& cap) noexcept;
+std::uint32_t most_inline_data(const hw::DevCap& cap) noexcept;
+
+}  // namespace ibdk::mlx4
