@@ -1,6 +1,7 @@
 unit_tests += {'mad': {'sources': files(
     'agent_test.cpp',
     'gsi_test.cpp',
+    'omni_path_test.cpp',
     'rmpp_test.cpp',
     'sa_test.cpp',
     'smp_test.cpp',
