@@ -82,21 +82,19 @@ void SendRing::hand_over(Wqe& built) noexcept {
 /// Writes the latest WQE through the BlueFlame register, if there is one and it fits.
 bool SendRing::try_blueflame() noexcept {
     connectx::DoorbellRegister& reg = *doorbell_;
-    const std::byte* const latest = wqe(head_ - 1);
+    std::byte* const latest = wqe(head_ - 1);
     const std::size_t size = size_of(latest);
     if (!reg.blueflame || size > reg.half_size || size == sizeof(ControlSegment))
         return false;
 
-    // Only the copy says which QP and which WQE it is.
-    std::array<std::byte, chunk_size> first;
-    std::memcpy(first.data(), latest, chunk_size);
-    ControlSegment::at(first.data())
+    // The copy must say which QP and which WQE it is. As in rdma-core, so does the original.
+    ControlSegment::at(latest)
         .set(ControlSegment::blueflame_index, static_cast<std::uint16_t>(head_ - 1))
         .set(ControlSegment::blueflame_qpn, qpn_);
     // The WQE in memory, before the copy; and the copy, before any later one.
     driver::write_combining_fence();
     for (std::size_t offset = 0; offset < size; offset += chunk_size)
-        reg.page.write_block(reg.offset + offset, offset == 0 ? first.data() : latest + offset);
+        reg.page.write_block(reg.offset + offset, latest + offset);
     driver::write_combining_fence();
     reg.offset ^= reg.half_size;
     return true;

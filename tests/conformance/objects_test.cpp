@@ -12,7 +12,7 @@ TEST_P(Conformance, TheDeviceAndItsPortDescribeThemselves) {
 
     const auto state = b().device->port(1).state();
     EXPECT_EQ(state->attr.state, IBV_PORT_ACTIVE);
-    EXPECT_EQ(state->lid(), Lid{2});
+    EXPECT_EQ(raw(state->lid()), 1 + info.port_count);
     EXPECT_EQ(state->attr.sm_lid, 1);
     EXPECT_EQ(state->attr.max_mtu, IBV_MTU_4096);
     EXPECT_EQ(state->attr.active_width, 2);  // 4x

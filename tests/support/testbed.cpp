@@ -138,7 +138,8 @@ Testbed::Testbed(const std::string& chip, const DeviceOptions& options,
         simulation.configure_subnet();
     hosts_.emplace_back(simulation, 0, options);
     hosts_.emplace_back(simulation, 1, options);
-    if (a().device->port(1).state()->attr.state == IBV_PORT_ACTIVE)
+    // An mlx4 port carries nothing until its QP 0 is ready, and an hfi1 link has yet to train.
+    if (chip.starts_with("mlx5"))
         return;
 
     for (Host& host : hosts_) {

@@ -1,0 +1,1 @@
+unit_tests += {'mlx4': {'sources': files('driver_test.cpp')}}
