@@ -31,6 +31,7 @@ class Row:
     against: str
     peer: Figure
     target: float
+    setting: str = ""
     at_most: bool = False
 
     @property
@@ -46,6 +47,7 @@ class Row:
             "name": self.name, "ours": self.ours.median, "peer": self.peer.median,
             "ratio": self.ratio, "target": self.target, "met": self.met,
             "unit": self.unit, "against": self.against, "at_most": self.at_most,
+            "setting": self.setting,
             "ours_spread": self.ours.spread, "peer_spread": self.peer.spread,
         }
 

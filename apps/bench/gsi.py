@@ -15,14 +15,30 @@ Switch 8 "switch"
 [2] "b"[1]
 """
 IBSIM_WINDOWS = 1, 4, 8, 16, 32, 64, 128, 256, 512
+# Like ibsim and its client, the last two use two cores.
+OUR_SETTINGS = (
+    "--burst 32 --window 128",
+    "--burst 64 --window 256 --doorbell plain",
+    "--burst 256 --window 512 --doorbell plain",
+    "--burst 256 --window 1024 --doorbell plain --sim-thread",
+    "--burst 256 --window 1024 --doorbell plain --nb-cores 2",
+)
 MEMORY_LIMIT_MIB = 128
 
 
-def testpmd(context: Context, pkeys: int) -> Outcome:
+def testpmd(context: Context, pkeys: int, setting: str) -> Outcome:
     # Resident memory leaves hugepages out, so they would hide part of it.
     return run_json([context.program("ibdk-testpmd"), "--no-huge", "--", "--sim", "mlx5,mlx5",
-                     "--pkeys", pkeys, "--duration", context.seconds, "--json"],
+                     "--pkeys", pkeys, *setting.split(), "--duration", context.seconds, "--json"],
                     context.seconds + 120)
+
+
+def best_setting(context: Context, pkeys: int) -> str:
+    rates = {}
+    for setting in OUR_SETTINGS:
+        rates[setting] = testpmd(context, pkeys, setting).report["rate_per_s"]
+        progress(f"ibdk-testpmd --pkeys {pkeys} {setting}: {rates[setting]:,.0f} per second")
+    return max(rates, key=rates.__getitem__)
 
 
 def ibsim_rate(context: Context, window: int) -> float:
@@ -49,10 +65,11 @@ def best_ibsim_window(context: Context) -> int:
 
 def rows(context: Context) -> list[Row]:
     window = best_ibsim_window(context)
+    settings = {pkeys: best_setting(context, pkeys) for pkeys in (1, 128)}
     peaks = []
 
     def our_rate(pkeys: int) -> float:
-        outcome = testpmd(context, pkeys)
+        outcome = testpmd(context, pkeys, settings[pkeys])
         if pkeys == 128:
             peaks.append(outcome.peak_mib)
         return float(outcome.report["rate_per_s"])
@@ -62,8 +79,9 @@ def rows(context: Context) -> list[Row]:
                                  lambda: ibsim_rate(context, window))
     against = f"ibsim, window {window}"
     return [
-        Row("GSI transactions", "per second", one, against, peer, 10),
-        Row("GSI transactions on 128 P_Keys", "per second", many, against, peer, 10),
+        Row("GSI transactions", "per second", one, against, peer, 10, settings[1]),
+        Row("GSI transactions on 128 P_Keys", "per second", many, against, peer, 10,
+            settings[128]),
         Row("Peak memory on 128 P_Keys", "MiB", Figure(peaks), "the limit",
-            Figure([MEMORY_LIMIT_MIB]), 1, at_most=True),
+            Figure([MEMORY_LIMIT_MIB]), 1, settings[128], at_most=True),
     ]

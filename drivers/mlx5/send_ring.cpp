@@ -1,5 +1,6 @@
 #include "drivers/mlx5/send_ring.hpp"
 
+#include <new>
 #include <utility>
 
 namespace ibdk::mlx5 {
@@ -41,8 +42,9 @@ std::size_t SendRing::put_plain(std::span<const Datagram> burst) noexcept {
         std::byte* const first = ring.block(head);
         hw::ControlSegment::at(first) = control_segment(hw::SendOpcode::send, head, qpn, segments,
                                                         datagram.flags | forced_flags);
-        hw::DatagramSegment::at(first + sizeof(hw::ControlSegment)) =
-            datagram_segment(datagram.to, rates);
+        // Built in place: copying a temporary whose dwords were just written stalls the processor.
+        new (first + sizeof(hw::ControlSegment))
+            hw::DatagramSegment(datagram_segment(datagram.to, rates));
         hw::DataSegment::at(ring.block(head + 1)) = connectx::data_segment(datagram.buffer);
         slots[head & ring.mask] = {datagram.wr_id, ++posted, IBV_WC_SEND, false};
         head += blocks;

@@ -15,9 +15,11 @@ public:
     bool full() const noexcept { return count_ >= burst_size; }
 
     /// The bytes of `message` stay valid until deliver().
-    void post(AgentState& agent, const Message& message) noexcept {
+    void post(AgentState& agent, const Message& message) noexcept { add(agent) = message; }
+    /// The same, for a caller that fills in every field where it lies.
+    Message& add(AgentState& agent) noexcept {
         addressees_[count_] = &agent;
-        messages_[count_++] = message;
+        return messages_[count_++];
     }
     /// For one MAD whose buffer is about to be reused.
     void post_copy(AgentState& agent, Message message) noexcept;

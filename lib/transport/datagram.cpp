@@ -33,7 +33,7 @@ public:
     void progress(Budget& budget) noexcept override {
         while (qp_.state == IBV_QPS_RTS) {
             std::byte* buffer = budget.buffer(qp_.host, qp_.attr.port_num);
-            SendWork work;
+            SendWork work = blank_;
             if (buffer == nullptr || !qp_.host.fetch_send(work))
                 return;
             budget.spend();
@@ -183,6 +183,8 @@ private:
     }
 
     Context& qp_;
+    /// Copied for each request: GCC would clear a fresh one with a slow `rep stos`.
+    SendWork blank_;
 };
 
 }  // namespace
