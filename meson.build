@@ -35,6 +35,7 @@ subdir('lib/driver')
 subdir('lib/connectx')
 subdir('lib/transport')
 subdir('lib/mad')
+subdir('lib/demux')
 subdir('lib/poll')
 subdir('drivers')
 libibdk = shared_library('ibdk', ibdk_sources,

@@ -18,6 +18,7 @@ subdir('mlx5')
 subdir('hfi1')
 subdir('conformance')
 subdir('mad')
+subdir('demux')
 subdir('poll')
 subdir('umad')
 foreach name, suite : unit_tests

@@ -112,6 +112,8 @@ struct AgentConfig {
     /// partitions (SMPs, other MADs and RMPP transfers are not ordered with one another). If
     /// false, such sends are heard of again only if they fail.
     bool report_sent = false;
+    /// Send TIDs as they are, for an agent that relays the MADs of others.
+    bool keep_tid = false;
     /// Transactions and transfers under way, plus ends of sends that the handler has not taken.
     /// At this many, send() is `busy`.
     std::uint32_t max_outstanding = 4096;
@@ -175,6 +177,10 @@ enum class Direction : std::uint8_t { in, out };
 /// It must not throw, or use the Service or its agents.
 using Snooper = std::function<void(Direction, std::span<const std::byte> mad, const Address& peer)>;
 
+/// Sees each arrival on QP 1 before any agent, may change it, and returns true to keep it from
+/// them. It must not throw, or use the Service or its agents.
+using Interceptor = std::function<bool(std::span<std::byte> mad, const Address& peer)>;
+
 /// Owns the management QPs of one port, relays MADs to the adapter's own agents, and answers a
 /// Get or Set that nobody claims with an error. A port can have one Service at a time.
 class Service {
@@ -204,6 +210,8 @@ public:
 
     /// `snooper` is called for as long as the result is held.
     [[nodiscard]] std::shared_ptr<Snooper> snoop(Snooper snooper);
+    /// It is called for as long as the result is held. Throws Error if there is one already.
+    [[nodiscard]] std::shared_ptr<Interceptor> intercept(Interceptor interceptor);
 
 private:
     friend class Agent;

@@ -5,6 +5,8 @@
 
 #include <ibdk/error.hpp>
 
+#include <new>
+
 namespace ibdk::mad {
 namespace {
 
@@ -31,16 +33,19 @@ std::size_t Dispatcher::receive(Channel& channel) noexcept {
     const std::size_t count = channel.receive(completions);
     if (count == 0)
         return 0;
-    for (const WorkCompletion& completion : std::span(completions).first(count)) {
-        Address peer;
-        const std::optional<Arrival> arrival = channel.open(completion, peer);
+    // All are opened first. An address is written field by field and then copied whole, which
+    // stalls the processor if it follows at once.
+    for (std::size_t i = 0; i < count; ++i)
+        new (&opened_[i].arrival) std::optional(channel.open(completions[i], opened_[i].peer));
+    const std::shared_ptr<Interceptor> intercepts = channel.is_smi() ? nullptr : interceptor.lock();
+    for (const auto& [arrival, peer] : std::span(opened_).first(count)) {
         if (!arrival) [[unlikely]]
             continue;
         context_.show(Direction::in, arrival->mad, peer);
-        if (admit(channel, *arrival)) [[likely]]
-            dispatch(channel, *arrival, peer);
-        else
+        if (!admit(channel, *arrival)) [[unlikely]]
             ++context_.counters.malformed;
+        else if (!intercepts || !(*intercepts)(arrival->mad, peer))
+            dispatch(channel, *arrival, peer);
     }
     mailroom_.deliver();
     channel.refill();
@@ -79,12 +84,15 @@ inline void Dispatcher::dispatch(Channel& channel, const Arrival& arrival,
     take_response(arrival, peer);
 }
 
-inline void Dispatcher::post(AgentState& agent, const Arrival& arrival,
-                             const Message& message) noexcept {
-    if (arrival.completion != nullptr) [[likely]]
-        mailroom_.post(agent, message);
-    else
-        mailroom_.post_copy(agent, message);
+inline void Dispatcher::post(AgentState& agent, const Arrival& arrival, const Address& peer,
+                             Outcome outcome, std::uint64_t cookie) noexcept {
+    if (arrival.completion == nullptr) [[unlikely]]
+        return mailroom_.post_copy(agent, {arrival.mad, cookie, peer, outcome});
+    Message& message = mailroom_.add(agent);
+    message.mad = arrival.mad;
+    message.cookie = cookie;
+    message.peer = peer;
+    message.outcome = outcome;
 }
 
 inline void Dispatcher::take_request(Channel& channel, const Arrival& arrival,
@@ -95,7 +103,7 @@ inline void Dispatcher::take_request(Channel& channel, const Arrival& arrival,
         offer_to_adapter(channel, arrival, peer))
         return;
     if (agent != nullptr) [[likely]]
-        return post(*agent, arrival, {arrival.mad, 0, peer, Outcome::received});
+        return post(*agent, arrival, peer, Outcome::received);
 
     ++context_.counters.unclaimed;
     const std::uint8_t method = header.get(MadHeader::method);
@@ -114,13 +122,12 @@ inline void Dispatcher::take_response(const Arrival& arrival, const Address& pee
             (header.get(MadHeader::status) & UMAD_STATUS_REDIRECT) != 0 &&
             requester_.redirect(*transaction, arrival.mad.data()))
             return;
-        return post(agent, arrival,
-                    {arrival.mad, requester_.answer(*transaction), peer, Outcome::answered});
+        return post(agent, arrival, peer, Outcome::answered, requester_.answer(*transaction));
     }
     // An agent that does RMPP itself needs the segments after the first.
     AgentState* const agent = agents_.find(header.get(MadHeader::tid) >> 32);
     if (agent != nullptr && is_rmpp(arrival.mad))
-        post(*agent, arrival, {arrival.mad, 0, peer, Outcome::received});
+        post(*agent, arrival, peer, Outcome::received);
     else
         ++context_.counters.unmatched;
 }

@@ -23,6 +23,8 @@ public:
     void receive_local(Channel& smi, const Outgoing& out) noexcept;
     void expire(Clock::Duration now) noexcept { rmpp_.expire(now); }
 
+    std::weak_ptr<Interceptor> interceptor;
+
 private:
     bool admit(const Channel& channel, const Arrival& arrival) const noexcept;
     void dispatch(Channel& channel, const Arrival& arrival, const Address& peer) noexcept;
@@ -35,7 +37,8 @@ private:
     void forward_to_manager(Channel& channel, std::span<const std::byte> mad) noexcept;
     void reply(Channel& channel, const Arrival& request, const Address& peer,
                std::span<std::byte> mad) noexcept;
-    void post(AgentState& agent, const Arrival& arrival, const Message& message) noexcept;
+    void post(AgentState& agent, const Arrival& arrival, const Address& peer, Outcome outcome,
+              std::uint64_t cookie = 0) noexcept;
 
     PortContext& context_;
     Channel& gsi_;
@@ -43,6 +46,12 @@ private:
     Requester& requester_;
     Mailroom& mailroom_;
     RmppReceiver rmpp_;
+
+    struct Opened {
+        std::optional<Arrival> arrival;
+        Address peer;
+    };
+    std::array<Opened, burst_size> opened_;
 };
 
 }  // namespace ibdk::mad

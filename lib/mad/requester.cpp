@@ -15,7 +15,7 @@ constexpr std::uint32_t ack_timeout_ms = 2000;
 constexpr unsigned max_redirects = 4;
 
 void stamp(MadHeader& header, const AgentState& agent) noexcept {
-    if (!is_response(header))
+    if (!is_response(header) && !agent.config.keep_tid)
         header.set(MadHeader::tid,
                    std::uint64_t{agent.id} << 32 | (header.get(MadHeader::tid) & 0xffff'ffff));
 }

@@ -170,6 +170,16 @@ std::shared_ptr<Snooper> Service::snoop(Snooper snooper) {
     return engine_->context.add_snooper(std::move(snooper));
 }
 
+std::shared_ptr<Interceptor> Service::intercept(Interceptor interceptor) {
+    if (!interceptor)
+        reject("intercept: the interceptor is empty");
+    if (!engine_->dispatcher.interceptor.expired())
+        fail(std::errc::device_or_resource_busy, "the port's MADs are intercepted already");
+    auto held = std::make_shared<Interceptor>(std::move(interceptor));
+    engine_->dispatcher.interceptor = held;
+    return held;
+}
+
 Agent::Agent(Service& service, const AgentConfig& config, Handler handler)
     : engine_(service.engine_) {
     if (is_subnet_management(config.mgmt_class) && !engine_->smi)

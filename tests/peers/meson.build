@@ -1,4 +1,5 @@
 # Programs that the system tests run. Each folder is on their PATH.
+subdir('demux')
 subdir('gsi')
 if host_machine.cpu_family() == 'x86_64'
     subdir('icount')

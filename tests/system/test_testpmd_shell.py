@@ -35,7 +35,8 @@ def counters(text):
 
 
 def qp_keys(text):
-    return sorted(int(key, 16) for key in re.findall(r"^ +\w+ +0x\w+ +0x1 +RTS +(0x\w+)", text, re.M))
+    keys = re.findall(r"^ +\w+ +0x\w+ +0x1 +RTS +(0x\w+)", text, re.M)
+    return sorted(int(key, 16) for key in keys)
 
 
 def test_the_show_commands(shell):

@@ -1,0 +1,190 @@
+#include "lib/demux/proxy_qp.hpp"
+
+#include "lib/base/fail.hpp"
+#include "lib/base/log.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace ibdk::demux {
+namespace {
+
+std::shared_ptr<ProxyCq> own_cq(const std::shared_ptr<CompletionQueue>& cq) {
+    auto proxy = std::dynamic_pointer_cast<ProxyCq>(cq);
+    if (!proxy)
+        reject("create QP: a slave's QP needs the slave's own CQs");
+    return proxy;
+}
+
+}  // namespace
+
+std::size_t ProxyCq::poll_burst(std::span<WorkCompletion> out) noexcept {
+    if (qp_ == nullptr)
+        return 0;
+    qp_->follow_port();
+    const std::size_t count = real_->poll_burst(out);
+    for (WorkCompletion& completion : out.first(count))
+        qp_->translate(completion);
+    return count;
+}
+
+ProxyQp::ProxyQp(std::shared_ptr<Device> slave, std::shared_ptr<Link> link, const QpConfig& config)
+    : QueuePair(std::move(slave), config),
+      link_(std::move(link)),
+      send_cq_(own_cq(config.send_cq)),
+      recv_cq_(own_cq(config.recv_cq)),
+      epoch_(link_->port.epoch()),
+      loopback_(Loopback::of(*link_->port.state())) {
+    if (link_->proxy_qpn.load() != Qpn{})
+        fail(std::errc::device_or_resource_busy, "{} has its QP 1 already", device_->info().name);
+    const std::shared_ptr<QueuePair> real = link_->device->create_qp({
+        .type = QpType::ud,
+        .pd = config.pd,
+        .send_cq = send_cq_->real_,
+        .recv_cq = recv_cq_->real_,
+        .cap = {config.cap.max_send_wr, config.cap.max_recv_wr, 2, 2},
+        .signal_all = config.signal_all,
+        .internal = link_->device->info().capabilities.internal_qps,
+    });
+    number_ = gsi_qpn;
+    capacity_ = {real->capacity().max_send_wr, real->capacity().max_recv_wr, 1, 1};
+
+    // A chunk's headers are written before it is known how much of it the queue takes.
+    const std::size_t header_count = capacity_.max_send_wr + chunk;
+    const std::size_t prefix_count = capacity_.max_recv_wr + chunk;
+    memory_ = Buffer(header_count * sizeof(TunnelHeader) + prefix_count * sizeof(Prefix),
+                     link_->device->info().numa_node);
+    region_ = config.pd->register_memory(memory_.bytes(), IBV_ACCESS_LOCAL_WRITE);
+    headers_ = {reinterpret_cast<TunnelHeader*>(memory_.data()), header_count};
+    prefixes_ = {reinterpret_cast<Prefix*>(headers_.data() + header_count), prefix_count};
+
+    real_ = real;
+    send_cq_->qp_ = recv_cq_->qp_ = this;
+    link_->proxy_qpn = real_->number();
+}
+
+ProxyQp::~ProxyQp() {
+    link_->proxy_qpn = Qpn{};
+    send_cq_->qp_ = recv_cq_->qp_ = nullptr;
+}
+
+void ProxyQp::follow_port() noexcept {
+    if (link_->port.epoch() == epoch_) [[likely]]
+        return;
+    epoch_ = link_->port.epoch();
+    const Loopback before = std::exchange(loopback_, Loopback::of(*link_->port.state()));
+    if (before.pkey_index == loopback_.pkey_index || state_ == IBV_QPS_RESET)
+        return;
+    // Its owner sees a QP that has failed and restarts it, which takes the new index.
+    try {
+        real_->modify({.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    } catch (const Error& error) {
+        log(LogLevel::warning, "{}: {}", device_->info().name, error.what());
+    }
+}
+
+std::size_t ProxyQp::refuse(std::size_t count, Refusal reason) noexcept {
+    refusal_ = reason;
+    return count;
+}
+
+std::size_t ProxyQp::post_send(std::span<const Datagram> burst) noexcept {
+    std::array<std::array<ibv_sge, 2>, chunk> parts{};
+    std::array<SendRequest, chunk> requests;
+    for (std::size_t done = 0; done < burst.size();) {
+        std::size_t count = 0;
+        for (const Datagram& datagram : burst.subspan(done, std::min(chunk, burst.size() - done))) {
+            if (datagram.to.ah == nullptr)
+                break;
+            TunnelHeader& header = headers_[(sends_ + count) % headers_.size()];
+            header = TunnelHeader::of(datagram);
+            parts[count] = {sge_of(header), datagram.buffer};
+            requests[count] = {.wr_id = datagram.wr_id,
+                               .sg_list = parts[count],
+                               .flags = datagram.flags,
+                               .to = {&loopback_.path, link_->tunnel_qpn, link_->qkey()}};
+            ++count;
+        }
+        if (count == 0)
+            return refuse(done, Refusal::bad_operands);
+        const std::size_t taken = real_->post_send(std::span(requests).first(count));
+        sends_ += taken;
+        done += taken;
+        if (taken < count)
+            return refuse(done, real_->refusal());
+    }
+    return burst.size();
+}
+
+std::size_t ProxyQp::post_receive(std::span<const Receive> burst) noexcept {
+    std::array<std::array<ibv_sge, 2>, chunk> parts{};
+    std::array<ScatterReceive, chunk> requests;
+    for (std::size_t done = 0; done < burst.size();) {
+        const std::size_t count = std::min(chunk, burst.size() - done);
+        for (std::size_t i = 0; i < count; ++i) {
+            parts[i] = {sge_of(prefixes_[(receives_posted_ + i) % prefixes_.size()]),
+                        burst[done + i].buffer};
+            requests[i] = {parts[i], burst[done + i].wr_id};
+        }
+        const std::size_t taken = real_->post_receive(std::span(requests).first(count));
+        receives_posted_ += taken;
+        done += taken;
+        if (taken < count)
+            return refuse(done, real_->refusal());
+    }
+    return burst.size();
+}
+
+std::size_t ProxyQp::post_send(std::span<const SendRequest> /*burst*/) noexcept {
+    return refuse(0, Refusal::bad_opcode);
+}
+
+std::size_t ProxyQp::post_receive(std::span<const ScatterReceive> /*burst*/) noexcept {
+    return refuse(0, Refusal::too_many_sges);
+}
+
+void ProxyQp::translate(WorkCompletion& completion) noexcept {
+    completion.qpn = gsi_qpn;
+    if (!completion.is_receive())
+        return;
+    const ArrivalHeader& header = prefixes_[receives_completed_++ % prefixes_.size()].header;
+    if (completion.status != IBV_WC_SUCCESS)
+        return;
+    // Anything but the master's datagram shows as an empty one, which gives the buffer back.
+    if (!loopback_.brought(completion, link_->tunnel_qpn) ||
+        completion.byte_len != grh_size + sizeof(Inbound)) {
+        completion.byte_len = 0;
+        return;
+    }
+    completion.byte_len = grh_size + wire::mad_size;
+    completion.src_qpn = header.get(ArrivalHeader::src_qpn);
+    completion.slid = header.get(ArrivalHeader::slid);
+    completion.sl = header.get(ArrivalHeader::sl);
+    completion.dlid_path_bits = header.get(ArrivalHeader::path_bits);
+    completion.flags = header.get(ArrivalHeader::grh) ? IBV_WC_GRH : 0;
+    const std::size_t index = header.get(ArrivalHeader::pkey_index);
+    completion.pkey = index < link_->partitions.size() ? link_->partitions[index] : Pkey();
+}
+
+void ProxyQp::do_modify(const ibv_qp_attr& attr, int mask, ibv_qp_state from, ibv_qp_state to) {
+    // The P_Key index and the Q_Key that the slave gives would be QP 1's, which ignores them.
+    if (from == IBV_QPS_RESET && to == IBV_QPS_INIT)
+        return link_->initialise(*real_, loopback_.pkey_index);
+    real_->modify(attr, mask & ~(IBV_QP_PKEY_INDEX | IBV_QP_QKEY));
+    if (to == IBV_QPS_RESET)
+        receives_completed_ = receives_posted_;
+}
+
+ibv_qp_attr ProxyQp::do_query() {
+    return {.qp_state = real_->query().qp_state, .qkey = gsi_qkey, .port_num = 1};
+}
+
+void ProxyQp::do_attach(const Gid& /*mgid*/, Lid /*mlid*/) {
+    reject("multicast: QP 1 joins no group");
+}
+
+void ProxyQp::do_detach(const Gid& mgid, Lid mlid) {
+    do_attach(mgid, mlid);
+}
+
+}  // namespace ibdk::demux

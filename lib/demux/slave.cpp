@@ -1,0 +1,94 @@
+#include "lib/demux/slave.hpp"
+
+#include "lib/mad/classify.hpp"
+
+namespace ibdk::demux {
+namespace {
+
+using wire::MadHeader;
+
+bool changes_sa_record(const MadHeader& header) noexcept {
+    const std::uint8_t method = header.get(MadHeader::method);
+    return header.get(MadHeader::mgmt_class) == UMAD_CLASS_SUBN_ADM &&
+           (method == UMAD_METHOD_SET || method == UMAD_SA_METHOD_DELETE);
+}
+
+}  // namespace
+
+Slave::Slave(std::shared_ptr<Link> link, sa::Client& client, mad::Agent& wire)
+    : link_(std::move(link)),
+      partitions_(link_->partitions),
+      wire_(wire),
+      tunnel_(*link_),
+      memberships_(std::make_shared<Memberships>(
+          client, link_->partitions,
+          [this](const Memberships::Mad& response, const mad::Address& asked) {
+              answer_as_manager(response, asked);
+          })) {}
+
+void Slave::deliver(std::span<const std::byte> mad, const mad::Address& peer) noexcept {
+    const std::optional<std::uint16_t> index = partitions_.find(peer.pkey);
+    if (!index)
+        ++counters_.outside_partitions;
+    else if (tunnel_.send(mad, peer, *index))
+        ++counters_.to_slave;
+    else
+        ++counters_.overflows;
+}
+
+/// On the partition and to the LID of the request, which need no SM to be known.
+void Slave::answer_as_manager(const Memberships::Mad& response, const mad::Address& asked) {
+    ++counters_.joins;
+    deliver(response, {.ah = {.dlid = asked.ah.dlid, .sl = asked.ah.sl}, .pkey = asked.pkey});
+}
+
+std::size_t Slave::poll() {
+    const std::size_t taken = tunnel_.poll([this](Outbound* datagram) { return take(datagram); });
+    tunnel_.flush();
+    return taken;
+}
+
+/// False if there is no room for it yet.
+bool Slave::take(Outbound* datagram) {
+    const auto drop = [](std::uint64_t& counter) {
+        ++counter;
+        return true;
+    };
+    if (datagram == nullptr)
+        return drop(counters_.refused);
+    const TunnelHeader& route = datagram->header;
+    const mad::Address to{.ah = route.path(link_->number),
+                          .qpn = route.get(TunnelHeader::remote_qpn),
+                          .qkey = route.get(TunnelHeader::qkey),
+                          .pkey = partitions_.at(route.get(TunnelHeader::pkey_index))};
+    if (!to.pkey.valid())
+        return drop(counters_.outside_partitions);
+
+    const MadHeader& header = MadHeader::at(datagram->mad.data());
+    const bool request = !mad::is_response(header);
+    if (mad::is_subnet_management(header.get(MadHeader::mgmt_class)) ||
+        (request && tid_tag(datagram->mad) != std::byte{0}))
+        return drop(counters_.refused);
+    if (changes_sa_record(header)) {
+        const std::uint16_t attribute = header.get(MadHeader::attr_id);
+        if (attribute == UMAD_SA_ATTR_MCMEMBER_REC) {
+            memberships_->take(datagram->mad, to);
+            return true;
+        }
+        // GUIDs and subscriptions are the whole port's, and so other slaves' too.
+        if (attribute != UMAD_SA_ATTR_SERVICE_REC)
+            return drop(counters_.refused);
+    }
+
+    if (request)
+        tid_tag(datagram->mad) = std::byte{link_->number};
+    if (wire_.send({.mad = datagram->mad, .to = &to})) {
+        ++counters_.to_wire;
+        return true;
+    }
+    if (request)
+        tid_tag(datagram->mad) = std::byte{0};
+    return wire_.refusal() != mad::SendRefusal::busy && drop(counters_.refused);
+}
+
+}  // namespace ibdk::demux

@@ -1,0 +1,39 @@
+// The master's record of one slave, and the rules for what may pass to and from it.
+#pragma once
+
+#include <ibdk/demux.hpp>
+
+#include "lib/demux/memberships.hpp"
+#include "lib/demux/tunnel_qp.hpp"
+
+namespace ibdk::demux {
+
+/// The slave's number in a MAD's TID.
+inline std::byte& tid_tag(std::span<std::byte> mad) noexcept {
+    return mad[decltype(wire::MadHeader::tid)::offset];
+}
+
+class Slave {
+public:
+    /// `wire` sends MADs with their TIDs as they are.
+    Slave(std::shared_ptr<Link> link, sa::Client& client, mad::Agent& wire);
+
+    const mad::SlaveCounters& counters() const noexcept { return counters_; }
+    /// Passes on a MAD that arrived from `peer`, if it is in one of the slave's partitions.
+    void deliver(std::span<const std::byte> mad, const mad::Address& peer) noexcept;
+    std::size_t poll();
+
+private:
+    bool take(Outbound* datagram);
+    void answer_as_manager(const Memberships::Mad& response, const mad::Address& asked);
+
+    std::shared_ptr<Link> link_;
+    /// Finds the index of a partition, whether or not the port is in it.
+    PkeyTable partitions_;
+    mad::Agent& wire_;
+    mad::SlaveCounters counters_;
+    TunnelQp tunnel_;
+    std::shared_ptr<Memberships> memberships_;
+};
+
+}  // namespace ibdk::demux
