@@ -35,8 +35,8 @@ std::optional<Verb> verb_of(SendOpcode opcode) noexcept {
     case SendOpcode::atomic_masked_fa: return Verb::masked_fetch_add;
     case SendOpcode::nop:
     case SendOpcode::umr: return Verb::local;
+    default: return std::nullopt;
     }
-    return std::nullopt;
 }
 
 void decode_address(const DatagramSegment& address, SendWork& work) noexcept {

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Functions for checks that run on Linux's own driver. Sourced inside a guest, after wait_for.
 
+# The tools' own limits are too short for a guest on a busy machine.
+MAD_TIMEOUT_MS=10000
+
 lid_of() {
     printf '%d' "$(<"/sys/class/infiniband/$1/ports/1/lid")"
 }
@@ -11,7 +14,8 @@ start_opensm() {
     printf '%s\n' 'Default=0x7fff, ipoib: ALL=full;' 'Blue=0x0123, ipoib: ALL=full;' \
         >/run/opensm/partitions.conf
     OSM_CACHE_DIR=/run/opensm OSM_TMP_DIR=/run/opensm opensm --guid "$(ibstat -p mlx5_0)" \
-        --Pconfig /run/opensm/partitions.conf --log_file /run/opensm/log -d 2 >/dev/null &
+        --Pconfig /run/opensm/partitions.conf --log_file /run/opensm/log -d 2 \
+        --timeout "$MAD_TIMEOUT_MS" >/dev/null &
     echo $! >/run/opensm/pid
     wait_for 120 "grep -qs 'SUBNET UP' /run/opensm/log"
     wait_for 30 '! grep -qv ACTIVE /sys/class/infiniband/*/ports/*/state'
@@ -38,7 +42,7 @@ ibping_to() {
     ibping --Server --Ca "$1" >&2 &
     server=$!
     wait_for 60 "ibping --Ca mlx5_0 --count 1 --flood $lid | grep -q ' 1 received'"
-    ibping --Ca mlx5_0 --count 5 --flood "$lid"
+    ibping --Ca mlx5_0 --timeout "$MAD_TIMEOUT_MS" --count 5 --flood "$lid"
     kill "$server"
 }
 
