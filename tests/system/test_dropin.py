@@ -125,5 +125,7 @@ def test_a_server_that_cannot_start_says_why_in_one_line(run, options, status, m
 def test_an_adapter_without_qp0_still_carries_other_classes():
     with serving("--sim", "mlx5:no-smi,mlx5") as server:
         server.run("umad-load", 1, 1, status=1)
-        other = re.search(r"Base lid: (\d+)", server.run("ibstat", "mlx5_1"))[1]
-        assert f"Lid {other} port 1" in server.run("perfquery", "-C", "mlx5_0", other, 1)
+        with server.start("umad-transfer", "serve"):
+            eventually(lambda: [row for row in server.console("clients")
+                                if row["agents"] and row["port"] == "mlx5_0/1"])
+            assert server.run("umad-transfer", server.lid(None), 1000) == "1000 bytes each way\n"
