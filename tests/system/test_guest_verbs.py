@@ -1,6 +1,7 @@
 """Our driver on VFIO exchanges traffic with stock libibverbs on the kernel's driver."""
 import functools
 import json
+import re
 
 import pytest
 
@@ -52,16 +53,13 @@ def omni_path(guest, run, tmp_path_factory):
     run("hfi1-dummy-firmware", firmware)
 
     @functools.cache
-    def boot_with(options, chosen):
+    def boot_with(options, command):
         return guest("--sim hfi1:integrated,hfi1:integrated --driver kernel,vfio "
                      f"--kernel-arg firmware_class.path={firmware} "
                      f"--kernel-arg hfi1.num_user_contexts=0 {options}",
-                     {"interop": interop(f"--gtest_filter={':'.join(chosen)}")},
+                     {"interop": command},
                      setup=f"export IBDK_FIRMWARE_DIR={firmware}", timeout=600)
     return boot_with
-
-
-OMNI_PATH = tuple(cases("rc", "uc", "ud"))
 
 
 @pytest.mark.parametrize("case", cases("rc", "uc", "ud", "xrc"))
@@ -69,17 +67,18 @@ def test_traffic_is_verified(boot, case):
     assert_passed(boot, case)
 
 
-@pytest.mark.parametrize("case", OMNI_PATH)
+@pytest.mark.parametrize("case", cases("rc", "uc", "ud"))
 def test_omni_path_traffic_is_verified(omni_path, case):
-    boot = omni_path("", OMNI_PATH)
+    boot = omni_path("", interop("--gtest_filter=-*xrc*"))
     assert_passed(boot, case)
     boot.assert_clean()
 
 
-@pytest.mark.parametrize("case", cases("rc"))
-def test_omni_path_rc_is_verified_despite_loss(omni_path, case):
-    boot = omni_path("--loss 0.01", tuple(cases("rc")))
-    assert_passed(boot, case)
+def test_omni_path_rc_is_verified_despite_loss(omni_path):
+    boot = omni_path("--loss 0.01", "verbs-interop --gtest_filter=*/rc_* --gtest_repeat=4")
+    output = boot.output("interop")
+    assert output.count(f"[  PASSED  ] {len(cases('rc'))} tests") == 4
+    assert int(re.search(r"^retransmits: (\d+)", output, re.M)[1]) > 0
     boot.assert_clean()
 
 

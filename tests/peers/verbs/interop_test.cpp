@@ -309,6 +309,8 @@ int main(int argc, char** argv) {
         app::Adapters adapters({.configure_subnet = true});
         test::adapters = &adapters;
         const int status = RUN_ALL_TESTS();
+        for (const auto& [name, value] : adapters.devices().front()->counters())
+            fmt::print("{}: {}\n", name, value);
         adapters.close();
         return status;
     });
