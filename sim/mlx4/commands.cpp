@@ -61,6 +61,9 @@ void Hca::execute(Request& request) {
     const std::uint32_t number = request.modifier();
     switch (request.opcode()) {
     case Command::sync_tpt: return;
+    case Command::query_hca: return request.reply(icm.layout().bytes());
+    // Linux reads these counters for every adapter. The model keeps none, so they stay zero.
+    case Command::diag_rprt: return request.reply(std::array<std::byte, hw::mailbox_size>{});
 
     case Command::sw2hw_mpt: return keys.create(number, request.in<hw::MptEntry>());
     case Command::query_mpt: return request.reply(keys.get(number).bytes());

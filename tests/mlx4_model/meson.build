@@ -1,0 +1,1 @@
+unit_tests += {'mlx4-model': {'sources': files('rules_test.cpp')}}

@@ -1,0 +1,346 @@
+// Each rule of the mlx4 model, broken by hand with no driver.
+
+#include <ibdk/sim.hpp>
+
+#include "drivers/mlx4/hw/bar.hpp"
+#include "drivers/mlx4/hw/commands.hpp"
+#include "drivers/mlx4/hw/contexts.hpp"
+#include "drivers/mlx4/hw/entries.hpp"
+#include "drivers/mlx4/hw/qp_context.hpp"
+#include "drivers/mlx4/hw/wqe.hpp"
+
+#include <gmock/gmock.h>
+
+#include <utility>
+
+namespace ibdk::mlx4::hw {
+namespace {
+
+using connectx::SendOpcode;
+using Status = CommandStatus;
+
+class Mlx4Registers : public testing::Test {
+protected:
+    struct alignas(page_size) Page {
+        std::array<std::byte, page_size> bytes{};
+    };
+
+    Mlx4Registers() { function->set_bus_master(true); }
+    ~Mlx4Registers() override { EXPECT_THAT(simulation.take_violations(), testing::IsEmpty()); }
+
+    void expect_violation(const std::string& rule) {
+        EXPECT_THAT(simulation.take_violations(),
+                    testing::Contains(testing::StartsWith("sim0: " + rule + ":")));
+    }
+
+    /// The number of the first of some fresh pages.
+    std::size_t take_pages(std::size_t count) { return std::exchange(used_, used_ + count); }
+    std::byte* bytes(std::size_t page) { return memory_[page].bytes.data(); }
+    std::uint64_t iova(std::size_t page) const { return raw(base_) + page * page_size; }
+
+    void post(Command opcode, std::uint32_t modifier = 0, std::optional<std::uint64_t> in = {}) {
+        Hcr hcr;
+        hcr.set(Hcr::in_param, in.value_or(iova(0)))
+            .set(Hcr::in_modifier, modifier)
+            .set(Hcr::out_param, iova(0))
+            .set(Hcr::opcode, opcode)
+            .set(Hcr::go, true)
+            .set(Hcr::toggle, toggle = !toggle);
+        for (std::size_t at = 0; at < Hcr::size; at += 4)
+            bar0.write32(bar0::hcr + at, htobe32(wire::load_be32(&hcr.bytes()[at])));
+    }
+
+    Status run(Command opcode, std::uint32_t modifier = 0, std::optional<std::uint64_t> in = {}) {
+        post(opcode, modifier, in);
+        simulation.step();
+        return static_cast<Status>(be32toh(bar0.read32(bar0::hcr + Hcr::status.offset)) >> 24);
+    }
+
+    template <class Layout>
+    Status run_with(Command opcode, std::uint32_t modifier, const Layout& mailbox) {
+        Layout::at(bytes(0)) = mailbox;
+        return run(opcode, modifier);
+    }
+
+    /// Returns the first page.
+    std::size_t lend(Command opcode, std::size_t pages, std::uint64_t icm_address = 0) {
+        const std::size_t first = take_pages(pages);
+        for (std::size_t i = 0; i < pages; ++i)
+            MapEntry::at(bytes(0) + i * MapEntry::size)
+                .set(MapEntry::icm_address, icm_address + i * page_size)
+                .set(MapEntry::address_and_size, iova(first + i));
+        EXPECT_EQ(run(opcode, pages), Status::ok);
+        return first;
+    }
+
+    void start_firmware() {
+        ASSERT_EQ(bar0.read32(bar0::owner), 0U);
+        lend(Command::map_fa, 97);
+        ASSERT_EQ(run(Command::run_fw), Status::ok);
+        ASSERT_EQ(run(Command::set_icm_size, 0, 1 << 20), Status::ok);
+        lend(Command::map_icm_aux, 1);
+    }
+
+private:
+    std::vector<Page> memory_{512};
+    std::size_t used_ = 1;  // page 0 is the mailbox
+
+protected:
+    sim::Simulation simulation = sim::Simulation::from_list("mlx4");
+    std::unique_ptr<pci::Function> function = simulation.open(0);
+    pci::Registers bar0 = function->map(0, 0, function->bar_size(0));
+    pci::Registers bar2 = function->map(2, 0, function->bar_size(2));
+    bool toggle = false;
+
+private:
+    Iova base_ = function->map_dma(std::as_bytes(std::span(memory_)), true);
+};
+
+TEST_F(Mlx4Registers, OnlyTheFirstReaderOwnsTheAdapter) {
+    run(Command::nop);
+    expect_violation("adapter-not-owned");
+    EXPECT_EQ(bar0.read32(bar0::owner), 0U);
+    EXPECT_NE(bar0.read32(bar0::owner), 0U);
+    bar0.write32(bar0::owner, 0);
+    EXPECT_EQ(bar0.read32(bar0::owner), 0U);
+}
+
+TEST_F(Mlx4Registers, AResetNeedsTheSemaphoreAndStopsFirmware) {
+    start_firmware();
+    bar0.write32(bar0::reset, htobe32(1));
+    expect_violation("reset-without-semaphore");
+
+    ASSERT_EQ(bar0.read32(bar0::semaphore), 0U);
+    bar0.write32(bar0::reset, htobe32(1));
+    toggle = false;
+    EXPECT_EQ(run(Command::query_dev_cap), Status::bad_system_state);
+    expect_violation("command-out-of-order");
+}
+
+TEST_F(Mlx4Registers, ACommandMustToggleAndWaitForTheLast) {
+    start_firmware();
+    toggle = !toggle;
+    post(Command::nop);
+    expect_violation("command-malformed");
+    post(Command::nop);
+    expect_violation("command-slot-busy");
+}
+
+TEST_F(Mlx4Registers, FirmwareNeedsAllItsPages) {
+    bar0.read32(bar0::owner);
+    lend(Command::map_fa, 96);
+    EXPECT_NE(run(Command::run_fw), Status::ok);
+    expect_violation("firmware-pages-withheld");
+}
+
+TEST_F(Mlx4Registers, AChunkIsAlignedToItsSize) {
+    start_firmware();
+    const std::uint64_t odd_page = iova(400) | page_size;
+    run_with(Command::map_icm, 1, MapEntry().set(MapEntry::address_and_size, odd_page | 1));
+    expect_violation("icm-malformed");
+}
+
+TEST_F(Mlx4Registers, ReservedEntriesMustBeBacked) {
+    start_firmware();
+    EXPECT_EQ(run_with(Command::init_hca, 0, InitHca().set(InitHca::log_mc_entry_sz, 10)),
+              Status::icm_error);
+    expect_violation("icm-not-mapped");
+}
+
+/// An open HCA with a CQ, and a UD QP in RTS whose WQEs have two chunks.
+class Mlx4Queues : public Mlx4Registers {
+protected:
+    static constexpr std::uint32_t cqn = 128, qpn = 64, uar_number = 128, stride = 128;
+    static constexpr std::uint64_t cmpt = std::uint64_t{1} << 32;
+    static constexpr std::uint64_t table(unsigned number) { return std::uint64_t{number} << 24; }
+
+    Mlx4Queues() {
+        start_firmware();
+        for (unsigned part = 0; part < 4; ++part)
+            lend(Command::map_icm, 8, cmpt + (std::uint64_t{part} << 30));
+        for (unsigned number = 0; number < 8; ++number)
+            lend(Command::map_icm, 8, table(number));
+        mtt_page_ = lend(Command::map_icm, 1, table(8));
+        using I = InitHca;
+        EXPECT_EQ(run_with(Command::init_hca, 0,
+                           I().set(I::qpc_base, table(0))
+                               .set(I::log_num_qps, 16)
+                               .set(I::altc_base, table(1))
+                               .set(I::auxc_base, table(2))
+                               .set(I::rdmarc_base, table(3))
+                               .set(I::srqc_base, table(4))
+                               .set(I::log_num_srqs, 16)
+                               .set(I::cqc_base, table(5))
+                               .set(I::log_num_cqs, 16)
+                               .set(I::eqc_base, table(6))
+                               .set(I::dmpt_base, table(7))
+                               .set(I::log_mpt_sz, 16)
+                               .set(I::mtt_base, table(8))
+                               .set(I::cmpt_base, cmpt)
+                               .set(I::log_mc_entry_sz, 10)),
+                  Status::ok);
+        EXPECT_EQ(run_with(Command::sw2hw_cq, cqn, cq_context(list_in_mtt(cq_page_))), Status::ok);
+        for (unsigned index = 0; index < page_size / stride; ++index) {
+            ControlSegment::at(wqe(index)).set(ControlSegment::owner, true);
+            wire::store_be32(wqe(index) + chunk_size, stamp);
+        }
+        simulation.configure_subnet();
+    }
+
+    std::uint64_t list_in_mtt(std::size_t page) {
+        wire::store_be64(bytes(mtt_page_) + page * 8, iova(page) | mtt_present);
+        return page * 8;
+    }
+
+    CqContext cq_context(std::uint64_t mtt) {
+        return CqContext()
+            .set(CqContext::mtt_base_addr, mtt)
+            .set(CqContext::log_cq_size, 6)
+            .set(CqContext::usr_page, uar_number)
+            .set(CqContext::db_rec_addr, Iova{iova(take_pages(1))});
+    }
+
+    void start_qp(bool init_port = true) {
+        using Q = QpContext;
+        QpMessage message;
+        message[QpMessage::context]
+            .set(Q::st, ServiceType::ud)
+            .set(Q::mtu, 5)
+            .set(Q::log_sq_size, 5)
+            .set(Q::log_sq_stride, 3)
+            .set(Q::usr_page, uar_number)
+            .set(Q::cqn_snd, cqn)
+            .set(Q::cqn_rcv, cqn)
+            .set(Q::mtt_base_addr, list_in_mtt(qp_page_));
+        for (const Command step : {Command::rst2init_qp, Command::init2rtr_qp, Command::rtr2rts_qp})
+            ASSERT_EQ(run_with(step, qpn, message), Status::ok);
+        if (init_port)
+            run(Command::init_port, 1);
+    }
+
+    std::byte* wqe(unsigned index) { return bytes(qp_page_) + index * stride; }
+
+    /// A datagram with inline data in its second chunk, for the adapter's other port.
+    void write_send(unsigned index, std::uint32_t inline_bytes = 8) {
+        DatagramSegment::at(wqe(index) + ControlSegment::size)[DatagramSegment::av].set(
+            AddressVector::rlid, Lid{2});
+        wire::store_be32(wqe(index) + chunk_size, 1U << 31 | inline_bytes);
+        ControlSegment::at(wqe(index)) = ControlSegment()
+                                             .set(ControlSegment::opcode, SendOpcode::send)
+                                             .set(ControlSegment::ds, 5)
+                                             .set(ControlSegment::ce, ControlSegment::signalled)
+                                             .set(ControlSegment::blueflame_index, index)
+                                             .set(ControlSegment::blueflame_qpn, qpn);
+    }
+
+    void ring(std::uint32_t uar = uar_number) {
+        bar2.write32(uar * page_size + uar::send_doorbell, htobe32(qpn << 8));
+        simulation.step();
+    }
+
+    void write_blueflame(const std::byte* copy) {
+        const std::size_t start = function->bar_size(2) / 2 + uar_number * page_size;
+        for (std::size_t at = 0; at < stride; at += chunk_size)
+            bar2.write_block(start + at, copy + at);
+        simulation.step();
+    }
+
+    unsigned completions() {
+        unsigned count = 0;
+        while (!Cqe::at(bytes(cq_page_) + count * Cqe::size).get(Cqe::owner))
+            ++count;
+        return count;
+    }
+
+private:
+    std::size_t cq_page_ = take_pages(1);
+    std::size_t qp_page_ = take_pages(1);
+    std::size_t mtt_page_ = 0;
+};
+
+TEST_F(Mlx4Queues, AnObjectsIcmIsMappedFirstAndUnmappedLast) {
+    EXPECT_EQ(run_with(Command::sw2hw_cq, 5000, CqContext()), Status::icm_error);
+    expect_violation("icm-not-mapped");
+    run(Command::unmap_icm, 8, table(5));
+    expect_violation("icm-in-use");
+}
+
+TEST_F(Mlx4Queues, ARingsPagesAreReadFromTheMttInIcm) {
+    EXPECT_NE(run_with(Command::sw2hw_cq, cqn + 1, cq_context(4000)), Status::ok);
+    expect_violation("mtt-not-present");
+    EXPECT_NE(run_with(Command::sw2hw_cq, cqn + 1, cq_context(page_size)), Status::ok);
+    expect_violation("icm-not-mapped");
+}
+
+TEST_F(Mlx4Queues, ACqOutlivesItsQpsAndTheHcaOutlivesBoth) {
+    start_qp();
+    EXPECT_NE(run(Command::hw2sw_cq, cqn), Status::ok);
+    expect_violation("object-in-use");
+    run(Command::close_hca);
+    expect_violation("teardown-with-live-queues");
+}
+
+TEST_F(Mlx4Queues, ANewRingMustNotReadAsPosted) {
+    ControlSegment::at(wqe(7)).set(ControlSegment::owner, false);
+    start_qp();
+    expect_violation("ring-not-initialized");
+}
+
+TEST_F(Mlx4Queues, AWqeRunsOnceItsOwnerBitFlipsAndTheQpIsLookedAt) {
+    start_qp();
+    write_send(0);
+    write_send(1);
+    EXPECT_EQ(completions(), 0U);
+    run_with(Command::rts2rts_qp, qpn, QpMessage());
+
+    EXPECT_EQ(completions(), 2U);
+    EXPECT_EQ(simulation.traffic({0, 2}).rcv_packets, 2U);
+}
+
+TEST_F(Mlx4Queues, AChunkWithoutItsStampIsPrefetchedStale) {
+    wire::store_be32(wqe(0) + chunk_size, 0);
+    start_qp();
+    write_send(0);
+    ring();
+    expect_violation("wqe-not-stamped");
+}
+
+TEST_F(Mlx4Queues, InlineDataStaysInsideItsChunk) {
+    start_qp();
+    write_send(0, 61);
+    ring();
+    expect_violation("wqe-malformed");
+}
+
+TEST_F(Mlx4Queues, NothingIsSentBeforeInitPort) {
+    start_qp(false);
+    write_send(0);
+    ring();
+    expect_violation("port-not-initialized");
+    EXPECT_EQ(simulation.traffic({0, 1}).xmit_packets, 0U);
+}
+
+TEST_F(Mlx4Queues, AQpIsRungOnlyThroughItsOwnUar) {
+    start_qp();
+    ring(uar_number + 1);
+    expect_violation("doorbell-unknown-queue");
+}
+
+TEST_F(Mlx4Queues, BlueFlameCarriesTheWqeItself) {
+    start_qp();
+    write_send(0);
+    write_blueflame(wqe(0));
+    EXPECT_EQ(completions(), 1U);
+
+    write_send(1);
+    std::vector<std::byte> copy(wqe(1), wqe(2));
+    copy[chunk_size + 5] ^= std::byte{1};
+    write_blueflame(copy.data());
+    expect_violation("blueflame-mismatch");
+
+    bar2.write64(function->bar_size(2) / 2 + uar_number * page_size + 8, 0);
+    expect_violation("blueflame-malformed");
+}
+
+}  // namespace
+}  // namespace ibdk::mlx4::hw
