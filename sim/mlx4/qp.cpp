@@ -52,7 +52,10 @@ CqeOpcode opcode_of(const transport::ReceiveResult& result) noexcept {
 Qp::Geometry::Geometry(const QpContext& context) {
     const std::uint32_t send_stride = segment_size << context.get(QpContext::log_sq_stride);
     const std::uint32_t send_bytes = send_stride << context.get(QpContext::log_sq_size);
-    require(send_stride >= hw::chunk_size && send_stride <= std::bit_ceil(limits::send_wqe_size),
+    // Linux gives an XRC target, which never sends, a ring of half chunks.
+    const bool sends = (context.get(QpContext::local_qpn) & hw::xrc_qpn_bit) == 0;
+    require((send_stride >= hw::chunk_size || !sends) &&
+                send_stride <= std::bit_ceil(limits::send_wqe_size),
             "the size of the send WQEs is out of range");
     // Linux leaves the size fields meaningless in a QP that has no receive queue.
     if (context.get(QpContext::db_rec_addr) != Iova{} && !context.get(QpContext::has_srq)) {
@@ -79,6 +82,9 @@ Qp::Qp(Hca& hca, std::uint32_t number, const QpContext& context)
       ring_(hca.icm, context.get(QpContext::mtt_base_addr), geometry_.size),
       send_ring_(hca.chip, number, context, ring_, geometry_.send_offset),
       protocol_(*this, {.type = type_, .source_qpn = Qpn{number}, .has_srq = srq_ != nullptr}) {
+    require((context.get(QpContext::local_qpn) & hw::xrc_qpn_bit) == 0 ||
+                type_ == QpType::xrc_receive,
+            "only an XRC target has bit 23 in its number");
     require(uar() >= hw::uar::first_for_queues && uar() < limits::uars, "no such UAR");
     if (geometry_.receives != 0)
         receives_.emplace(hca.chip, context.get(QpContext::db_rec_addr), geometry_.receives, "QP",
