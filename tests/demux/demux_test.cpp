@@ -33,7 +33,15 @@ struct Slave {
 class Demux : public Subnet, public testing::WithParamInterface<std::string> {
 protected:
     void SetUp() override {
-        bring_up("mlx5," + GetParam(), keys({0xffff, 0x8001, 0x8002}));
+        power_on("mlx5," + GetParam());
+        // Opened again without the fixture's tap, which hides how the chip's QP 1 takes its P_Key.
+        Host& host = hosts[1];
+        host.service.reset();
+        host.device.reset();
+        host.device = Device::open(simulation->open(1));
+        host.service.emplace(host.device);
+        simulation->configure_subnet(keys({0xffff, 0x8001, 0x8002}));
+        run_for(100ms);
         peer.emplace(service(0), server_config());
         master.emplace(service(1), server_config());
         client.emplace(service(1), sa::ClientConfig{.timeout = 10ms, .patience = 200ms});
@@ -332,14 +340,7 @@ TEST_P(Demux, ThereAreAsManySlavesAsGuidsAndNumbersAreUsedAgain) {
                 throws_error("twice"));
 }
 
-/// The default profile of every chip that may be a master.
-std::vector<std::string> chips() {
-    std::vector<std::string> names = sim::Simulation::chip_names();
-    std::erase_if(names, [](const std::string& name) { return name != "mlx4" && name != "mlx5"; });
-    return names;
-}
-
-INSTANTIATE_TEST_SUITE_P(Chips, Demux, testing::ValuesIn(chips()),
+INSTANTIATE_TEST_SUITE_P(Chips, Demux, testing::Values("mlx4", "mlx5"),
                          [](const auto& info) { return info.param; });
 
 }  // namespace
