@@ -88,7 +88,7 @@ int ping(const sample::Options& options) {
         for (const mad::Message& end : burst) {
             std::printf("LID %u, P_Key 0x%04x, request %lu: ", raw(lid), pkey.value(), end.cookie);
             if (end.outcome != mad::Outcome::answered) {
-                std::printf("%s\n", to_string(end.outcome).data());
+                std::printf("%s\n", std::string(to_string(end.outcome)).c_str());
             } else if (end.header().status != 0) {
                 std::printf("status 0x%04x: is it answering pings?\n",
                             be16toh(end.header().status));

@@ -5,7 +5,7 @@
 namespace ibdk::mad {
 namespace {
 
-const ServiceConfig& checked(const ServiceConfig& config) {
+ServiceConfig checked(const ServiceConfig& config) {
     const auto check = [](std::string_view name, std::uint32_t value, unsigned min, unsigned max) {
         if (value < min || value > max)
             reject("MAD service: {} is {}, and must be from {} to {}", name, value, min, max);

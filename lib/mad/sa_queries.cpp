@@ -17,7 +17,7 @@ using Code = Status::Code;
 constexpr Clock::Duration shortest_pause = 50ms;
 constexpr Clock::Duration longest_pause = 4s;
 
-const ClientConfig& checked(const ClientConfig& config) {
+ClientConfig checked(const ClientConfig& config) {
     if (config.window == 0 || config.window > 4096)
         reject("SA client: the window is {}, and must be from 1 to 4096", config.window);
     if (config.timeout <= 0ms || config.timeout > 1h || config.patience <= 0ms)
