@@ -23,6 +23,11 @@ LcbCrc agreed_crc(std::uint32_t shared_sizes) noexcept {
                              : static_cast<LcbCrc>(std::countr_zero(shared_sizes) + 1);
 }
 
+/// Linux reads no firmware version from a simulator, and so gives it the rate in an older encoding.
+std::uint8_t rates_of(const Profile& profile, const Dc8051& dc8051) noexcept {
+    return profile.is_silicon() ? dc8051.field<TxSettings>().get(TxSettings::max_rate) : rate_25g;
+}
+
 }  // namespace
 
 Port::Port(Cce& cce, Dc8051& dc8051, const Asic& asic, NodePort& mirror) noexcept
@@ -200,11 +205,12 @@ bool Port::can_train() const noexcept {
 }
 
 void Port::meet(Port& neighbor) noexcept {
-    const auto shared = [&]<class Frame>(Frame /*frame*/, auto field) {
-        return dc8051_.field<Frame>().get(field) & neighbor.dc8051_.field<Frame>().get(field);
+    const auto widths = [](const Port& end) {
+        return end.dc8051_.field<VerifyCapLocalLinkMode>().get(VerifyCapLocalLinkMode::link_widths);
     };
-    if (shared(TxSettings(), TxSettings::max_rate) == 0 ||
-        (shared(VerifyCapLocalLinkMode(), VerifyCapLocalLinkMode::link_widths) & 0xf) == 0) {
+    if ((rates_of(cce_.profile, dc8051_) & rates_of(neighbor.cce_.profile, neighbor.dc8051_)) ==
+            0 ||
+        (widths(*this) & widths(neighbor) & 0xf) == 0) {
         fail_training(lni_error::failed_verify_cap1);
         neighbor.fail_training(lni_error::failed_verify_cap1);
         return;
@@ -246,7 +252,7 @@ void Port::exchange_capabilities() noexcept {
     dc8051_.set_field(VerifyCapRemoteLinkWidth()
                           .set(VerifyCapRemoteLinkWidth::link_widths, remote_widths)
                           .set(VerifyCapRemoteLinkWidth::remote_tx_rate,
-                               remote.field<TxSettings>().get(TxSettings::max_rate)));
+                               rates_of(partner_->cce_.profile, remote)));
 
     enter(cce_.profile.is_silicon() ? Phase::verifying : Phase::trained);
     if (phase_ == Phase::verifying) {

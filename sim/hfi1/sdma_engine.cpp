@@ -171,8 +171,10 @@ void SdmaEngine::retire() noexcept {
             cce_.publish(Iova{csrs.value<SendDmaHeadAddr>(number_)}, head);
         if (descriptor.qw1.get(Qw1::int_req))
             interrupt(source::sdma);
-        if (until_progress != 0 && --until_progress == 0)
+        if (until_progress == 1)
             interrupt(source::sdma_progress);
+        if (until_progress != 0)
+            --until_progress;
     }
     csrs.value<SendDmaDescFetchedCnt>(number_) += chain_.count;
     if (head == csrs.value<SendDmaTail>(number_) && csrs.value<SendDmaReloadCnt>(number_) != 0)

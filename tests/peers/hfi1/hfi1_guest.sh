@@ -14,15 +14,22 @@ descriptors() {
     echo "$total"
 }
 
-# pingpong PROGRAM [ARGUMENT...]: runs a server on hfi1_1 and its client on hfi1_0. Prints the
-# client's output and what it asked of SDMA, and fails if either program does.
-pingpong() {
-    local before server
-    before=$(descriptors)
-    timeout 120 "$@" --events --chk -d hfi1_1 &
+# pair PROGRAM [ARGUMENT...]: runs a server on hfi1_1 and its client on hfi1_0, and fails if
+# either does.
+pair() {
+    local server
+    timeout 120 "$@" -d hfi1_1 &
     server=$!
+    # They all listen on port 18515.
     wait_for 60 "grep -q ':4853 0*:0000 0A' /proc/net/tcp /proc/net/tcp6"
-    timeout 120 "$@" --events --chk -d hfi1_0 127.0.0.1
+    timeout 120 "$@" -d hfi1_0 127.0.0.1
     wait "$server"
+}
+
+# As pair, with the data checked. Also prints what the client asked of SDMA.
+pingpong() {
+    local before
+    before=$(descriptors)
+    pair "$@" --events --chk
     echo "descriptors: $(($(descriptors) - before))"
 }

@@ -12,7 +12,7 @@ import sys
 GET, SET = 1, 2
 PORT_INFO, PARTITION_TABLE, PORT_STATE_INFO, BUFFER_CONTROL = 0x15, 0x16, 0x87, 0x8a
 ONE_BLOCK, START_OF_CONFIGURATION = 1 << 24, 1 << 9
-DOWN, ARMED, ACTIVE = 1, 3, 4
+ARMED, ACTIVE, POLLING = 3, 4, 2 << 4
 MAD_SIZE, DATA_OFFSET = 2048, 176
 DIRECTED_ROUTE, OPA_VERSION = 0x81, 0x80
 FULL_MANAGEMENT_INDEX = 2
@@ -69,4 +69,4 @@ def activate(lids):
 if sys.argv[1] == "activate":
     activate([int(word, 0) for word in sys.argv[2:]])
 else:
-    set_state(0, DOWN)
+    set_state(0, POLLING)
