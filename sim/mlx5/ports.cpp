@@ -1,5 +1,6 @@
 #include "sim/mlx5/ports.hpp"
 
+#include "sim/connectx/conversions.hpp"
 #include "sim/mlx5/qp.hpp"
 
 #include <algorithm>
@@ -20,24 +21,6 @@ auto find_member(std::vector<Use<Qp>>& members, const Qp& qp) noexcept {
                         [&](const Use<Qp>& member) { return member.get() == &qp; });
 }
 
-/// Nothing for what the protocol deals with itself.
-std::optional<DropReason> reason_of(Verdict verdict, const wire::PacketView& packet) noexcept {
-    switch (verdict) {
-    case Verdict::bad_pkey: return DropReason::bad_pkey;
-    case Verdict::bad_qkey: return DropReason::bad_qkey;
-    case Verdict::wrong_state:
-    case Verdict::wrong_service: return DropReason::no_queue_pair;
-    case Verdict::wrong_path: return DropReason::wrong_lid;
-    case Verdict::bad_length: return DropReason::malformed;
-    case Verdict::no_receive:
-        if (const wire::Service service = service_of(packet.bth().get(wire::Bth::opcode));
-            service == wire::Service::ud || service == wire::Service::uc)
-            return DropReason::no_receive_buffer;
-        return std::nullopt;
-    default: return std::nullopt;
-    }
-}
-
 }  // namespace
 
 Ports::Ports(AdapterNode& node, const ObjectTable<Qp>& qps, const Profile& profile)
@@ -49,14 +32,7 @@ Ports::Ports(AdapterNode& node, const ObjectTable<Qp>& qps, const Profile& profi
 Ports::~Ports() = default;
 
 void Ports::renew_view(const NodePort& port) {
-    transport::PortView& view = ports_[port.number - 1].view;
-    view.base_lid = port.lid();
-    view.lmc = port.lmc();
-    view.mtu_bytes = 128U << port.info.get(wire::PortInfo::neighbor_mtu);
-    view.pkeys = *port.pkeys;
-    view.gids.resize(NodePort::guid_capacity);
-    for (std::size_t index = 0; index < view.gids.size(); ++index)
-        view.gids[index] = port.gid(index);
+    renew(ports_[port.number - 1].view, port);
 }
 
 void Ports::claim(Qp& qp, std::uint8_t port) {

@@ -208,23 +208,4 @@ void Qp::lose_cq() noexcept {
     hca_.scheduler.wake(*this);
 }
 
-hw::Syndrome syndrome_of(ibv_wc_status status) noexcept {
-    using hw::Syndrome;
-    switch (status) {
-    case IBV_WC_LOC_LEN_ERR: return Syndrome::local_length;
-    case IBV_WC_LOC_PROT_ERR: return Syndrome::local_protection;
-    case IBV_WC_WR_FLUSH_ERR: return Syndrome::flushed;
-    case IBV_WC_MW_BIND_ERR: return Syndrome::memory_window_bind;
-    case IBV_WC_BAD_RESP_ERR: return Syndrome::bad_response;
-    case IBV_WC_LOC_ACCESS_ERR: return Syndrome::local_access;
-    case IBV_WC_REM_INV_REQ_ERR: return Syndrome::remote_invalid_request;
-    case IBV_WC_REM_ACCESS_ERR: return Syndrome::remote_access;
-    case IBV_WC_REM_OP_ERR: return Syndrome::remote_operation;
-    case IBV_WC_RETRY_EXC_ERR: return Syndrome::retry_exceeded;
-    case IBV_WC_RNR_RETRY_EXC_ERR: return Syndrome::rnr_retry_exceeded;
-    case IBV_WC_REM_ABORT_ERR: return Syndrome::remote_aborted;
-    default: return Syndrome::local_qp_operation;
-    }
-}
-
 }  // namespace ibdk::sim::mlx5

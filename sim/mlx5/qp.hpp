@@ -126,6 +126,4 @@ private:
     InlineData response_data_;
 };
 
-hw::Syndrome syndrome_of(ibv_wc_status status) noexcept;
-
 }  // namespace ibdk::sim::mlx5

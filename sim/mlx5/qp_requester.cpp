@@ -1,4 +1,5 @@
 // What the protocol asks of a Qp about its surroundings and its send queue.
+#include "sim/connectx/conversions.hpp"
 #include "sim/mlx5/hca.hpp"
 #include "sim/mlx5/qp.hpp"
 #include "sim/mlx5/umr.hpp"
@@ -10,20 +11,6 @@ namespace {
 
 using hw::Cqe64;
 using transport::SendWork;
-
-hw::EventType event_type_of(ibv_event_type event) noexcept {
-    using hw::EventType;
-    switch (event) {
-    case IBV_EVENT_COMM_EST: return EventType::comm_est;
-    case IBV_EVENT_SQ_DRAINED: return EventType::sq_drained;
-    case IBV_EVENT_PATH_MIG: return EventType::path_mig;
-    case IBV_EVENT_PATH_MIG_ERR: return EventType::path_mig_failed;
-    case IBV_EVENT_QP_REQ_ERR: return EventType::wq_inval_req_error;
-    case IBV_EVENT_QP_ACCESS_ERR: return EventType::wq_access_error;
-    case IBV_EVENT_QP_LAST_WQE_REACHED: return EventType::srq_last_wqe;
-    default: return EventType::wq_catas_error;
-    }
-}
 
 }  // namespace
 

@@ -1,4 +1,5 @@
 // What the protocol asks of a Qp about its receive queue, and on behalf of a peer.
+#include "sim/connectx/conversions.hpp"
 #include "sim/mlx5/hca.hpp"
 #include "sim/mlx5/qp.hpp"
 

@@ -1,5 +1,6 @@
 #include "sim/mlx5/send_ring.hpp"
 
+#include "sim/connectx/conversions.hpp"
 #include "sim/mlx5/limits.hpp"
 
 #include "sim/mlx5/umr.hpp"
@@ -9,7 +10,6 @@
 namespace ibdk::sim::mlx5 {
 namespace {
 
-using hw::AtomicSegment;
 using hw::ControlSegment;
 using hw::DatagramSegment;
 using hw::SendOpcode;
@@ -22,21 +22,7 @@ bool carries_datagrams(ServiceType service) noexcept {
 }
 
 std::optional<Verb> verb_of(SendOpcode opcode) noexcept {
-    switch (opcode) {
-    case SendOpcode::send: return Verb::send;
-    case SendOpcode::send_imm: return Verb::send_with_imm;
-    case SendOpcode::send_inval: return Verb::send_with_invalidate;
-    case SendOpcode::rdma_write: return Verb::write;
-    case SendOpcode::rdma_write_imm: return Verb::write_with_imm;
-    case SendOpcode::rdma_read: return Verb::read;
-    case SendOpcode::atomic_cs: return Verb::compare_swap;
-    case SendOpcode::atomic_fa: return Verb::fetch_add;
-    case SendOpcode::atomic_masked_cs: return Verb::masked_compare_swap;
-    case SendOpcode::atomic_masked_fa: return Verb::masked_fetch_add;
-    case SendOpcode::nop:
-    case SendOpcode::umr: return Verb::local;
-    default: return std::nullopt;
-    }
+    return opcode == SendOpcode::umr ? Verb::local : common_verb_of(opcode);
 }
 
 void decode_address(const DatagramSegment& address, SendWork& work) noexcept {
@@ -55,38 +41,12 @@ void decode_address(const DatagramSegment& address, SendWork& work) noexcept {
     }
 }
 
-/// Returns the segment after the operands.
-unsigned decode_operands(const WqeView& wqe, unsigned next, SendWork& work) noexcept {
-    const AtomicSegment& operands = wqe.at<AtomicSegment>(next++);
-    if (work.verb == Verb::fetch_add || work.verb == Verb::masked_fetch_add) {
-        work.atomic.compare_add = operands.get(AtomicSegment::swap_add);
-        if (work.verb == Verb::masked_fetch_add)
-            work.atomic.compare_add_mask = operands.get(AtomicSegment::compare);
-        return next;
-    }
-    work.atomic.swap = operands.get(AtomicSegment::swap_add);
-    work.atomic.compare_add = operands.get(AtomicSegment::compare);
-    if (work.verb == Verb::masked_compare_swap) {
-        const AtomicSegment& masks = wqe.at<AtomicSegment>(next++);
-        work.atomic.swap_mask = masks.get(AtomicSegment::swap_add);
-        work.atomic.compare_add_mask = masks.get(AtomicSegment::compare);
-    }
-    return next;
-}
-
 /// Decodes what stands between the control segment and the data, and returns where that starts.
 unsigned decode_connected(const WqeView& wqe, bool is_xrc, SendWork& work) noexcept {
     unsigned next = 1;
     if (is_xrc)
         work.remote_srqn = wqe.at<hw::XrcSegment>(next++).get(hw::XrcSegment::xrc_srqn);
-    if (work.verb == Verb::send_with_invalidate)
-        work.rkey = work.imm_data;
-    if (work.verb < Verb::write)
-        return next;
-    const auto& remote = wqe.at<hw::RemoteAddressSegment>(next++);
-    work.remote_addr = remote.get(hw::RemoteAddressSegment::raddr);
-    work.rkey = remote.get(hw::RemoteAddressSegment::rkey);
-    return is_atomic(work.verb) ? decode_operands(wqe, next, work) : next;
+    return decode_remote(wqe, next, work);
 }
 
 }  // namespace
