@@ -18,7 +18,7 @@ readonly test_packages=(
     "${guest_packages[@]}" "${bench_packages[@]}"
     libgmock-dev libgtest-dev libibmad-dev librapidcheck-dev python3-pytest
     ibverbs-providers ibverbs-utils iproute2 iputils-ping perftest procps python3-pyverbs
-    rdma-core tshark
+    opa-basic-tools rdma-core tshark
 )
 readonly lint_packages=(clang-format-19 clang-tidy-19 flake8 git mypy shellcheck)
 

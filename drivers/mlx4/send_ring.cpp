@@ -10,7 +10,7 @@ using hw::chunk_size;
 using hw::ControlSegment;
 
 const SendRequest& general(const SendRequest& request) noexcept {
-    return request;
+    return request;  // NOLINT(bugprone-return-const-ref-from-parameter): it is the caller's array
 }
 
 SendRequest general(const Datagram& datagram) noexcept {

@@ -1,5 +1,7 @@
 #include "lib/connectx/static_rate.hpp"
 
+#include <algorithm>
+
 namespace ibdk::connectx {
 namespace {
 
@@ -26,9 +28,9 @@ StaticRates::StaticRates(std::uint32_t supported) noexcept {
     const auto usable = [supported](const Rate& rate) {
         return rate.code != 0 && (supported >> rate.code & 1) != 0;
     };
-    std::uint8_t best = 0;  // the port's own rate, if the adapter can limit nothing
-    for (auto rate = rates.rbegin(); rate != rates.rend(); ++rate)
-        best = usable(*rate) ? rate->code : best;
+    const auto slowest = std::ranges::find_if(rates, usable);
+    // Zero is the port's own rate, for an adapter that can limit nothing.
+    std::uint8_t best = slowest == rates.end() ? 0 : slowest->code;
     for (const Rate& rate : rates) {
         best = usable(rate) ? rate.code : best;
         codes_[rate.rate] = best;

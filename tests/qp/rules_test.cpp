@@ -29,6 +29,7 @@ TEST(PkeyTable, FindsAPartitionByValueAndPrefersTheFullKey) {
 
 TEST(PkeyTable, FindsEachKeyOfAFullTable) {
     std::vector<Pkey> keys;
+    keys.reserve(4096);
     for (std::uint16_t index = 0; index < 4096; ++index)
         keys.emplace_back(index * 8 + 1);
     const PkeyTable table(keys);

@@ -19,7 +19,8 @@ COUNT = ROUNDS * len(OUR_PKEYS)
 
 SETUP = f"""
     echo '{PARTITIONS}' >/run/partitions.conf
-    port=/sys/class/infiniband/mlx5_0/ports/1
+    wait_for 60 'compgen -G "/sys/class/infiniband/*/ports/1" >/dev/null'
+    port=$(echo /sys/class/infiniband/*/ports/1)
     testpmd="ibdk-testpmd --json --window 8 --timeout-ms 20000 --wait 120"
     our_lid() {{ sed -n 's/.*is Active: LID \\([0-9]*\\).*/\\1/p' /run/answering.err; }}
 """
@@ -54,15 +55,20 @@ CHECKS = {
 }
 
 
-@pytest.fixture(scope="module")
-def capture(tmp_path_factory):
-    return tmp_path_factory.mktemp("capture") / "gsi.pcap"
+@pytest.fixture(scope="module", params=["mlx5", "mlx4"])
+def chip(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def boot(guest, capture):
-    return guest(["--sim", "mlx5,mlx5", "--driver", "kernel,vfio", "--pcap", capture], CHECKS,
-                 setup=SETUP, timeout=600)
+def capture(tmp_path_factory, chip):
+    return tmp_path_factory.mktemp("capture") / f"{chip}.pcap"
+
+
+@pytest.fixture(scope="module")
+def boot(guest, chip, capture):
+    return guest(["--sim", f"{chip},{chip}", "--driver", "kernel,vfio", "--pcap", capture], CHECKS,
+                 setup=f"modprobe {chip}_ib{SETUP}", timeout=600)
 
 
 def per_pkey(report, field):

@@ -36,14 +36,15 @@ def assert_passed(boot, case):
     assert results[case].get("failures", []) == []
 
 
-@pytest.fixture(scope="module")
-def boot(guest):
-    return guest("--sim mlx5,mlx5 --driver kernel,vfio", {
+@pytest.fixture(scope="module", params=["mlx5", "mlx4"])
+def boot(guest, request):
+    chip = request.param
+    return guest(f"--sim {chip},{chip} --driver kernel,vfio", {
         "interop": interop(),
         "perf": """
             ibdk-perf --configure-subnet --op read --count 200 --tx-depth 8 --verify --json
         """,
-    })
+    }, setup=f"modprobe {chip}_ib")
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """Slaves that share a port, judged by OpenSM."""
 import pytest
 
-CHIPS = ["mlx5"]
+CHIPS = ["mlx5", "mlx4"]
 TOPOLOGY = """\
 Hca 1 "manager"
 [1] "switch"[1]

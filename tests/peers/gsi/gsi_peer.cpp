@@ -1,7 +1,8 @@
 // A plain libibumad program that speaks ibdk-testpmd's test MAD, with no ibdk code in it.
 //
-//   gsi-peer ask LID ROUNDS   sends one request a round on each partition of the first port
-//   gsi-peer answer COUNT     answers that many requests
+//   gsi-peer ask LID ROUNDS [MS]   sends one request a round on each partition of the first port,
+//                                  and again every MS milliseconds until it is answered
+//   gsi-peer answer COUNT          answers that many requests
 //
 // For each MAD that arrives, and is as it should be, it prints its P_Key and its source QP.
 #include <infiniband/umad.h>
@@ -52,12 +53,12 @@ public:
         require(agent_ >= 0, "cannot register");
     }
 
-    void ask(int lid, int rounds) {
+    void ask(int lid, int rounds, int retry_ms) {
         std::uint32_t tid = 0;
         for (int round = 0; round < rounds; ++round) {
             for (std::size_t index = 0; index < pkeys_.size(); ++index) {
                 if ((pkeys_[index] & partition_bits) != 0)
-                    ask_once(lid, static_cast<int>(index), ++tid);
+                    ask_once(lid, static_cast<int>(index), ++tid, retry_ms);
             }
         }
     }
@@ -70,7 +71,7 @@ public:
             complement(mad());
             // The rest of the address, P_Key index included, is the request's.
             umad_get_mad_addr(buffer_.data())->qkey = htobe32(UMAD_QKEY);
-            send(0);
+            send(0, 0);
         }
     }
 
@@ -79,7 +80,7 @@ private:
         return *static_cast<umad_vendor_packet*>(umad_get_mad(buffer_.data()));
     }
 
-    void ask_once(int lid, int pkey_index, std::uint32_t tid) {
+    void ask_once(int lid, int pkey_index, std::uint32_t tid, int retry_ms) {
         umad_vendor_packet request{
             .mad_hdr = {.base_version = UMAD_BASE_VERSION,
                         .mgmt_class = test_class,
@@ -95,7 +96,7 @@ private:
         mad() = request;
         umad_set_addr(buffer_.data(), lid, 1, 0, static_cast<int>(UMAD_QKEY));
         umad_set_pkey(buffer_.data(), pkey_index);
-        send(patience_ms);
+        send(retry_ms, patience_ms / retry_ms - 1);
 
         receive(UMAD_METHOD_GET_RESP);
         require(mad().mad_hdr.attr_mod == request.mad_hdr.attr_mod, "the reply is to another");
@@ -103,8 +104,8 @@ private:
         require(std::ranges::equal(mad().data, request.data), "the reply's data is wrong");
     }
 
-    void send(int timeout_ms) {
-        require(umad_send(port_, agent_, buffer_.data(), sizeof mad(), timeout_ms, 0) == 0,
+    void send(int timeout_ms, int retries) {
+        require(umad_send(port_, agent_, buffer_.data(), sizeof mad(), timeout_ms, retries) == 0,
                 "cannot send");
     }
 
@@ -133,10 +134,11 @@ private:
 
 int main(int argc, char** argv) {
     const std::string_view mode = argc > 1 ? argv[1] : "";
-    if (mode == "ask" && argc == 4)
-        Peer(false).ask(std::atoi(argv[2]), std::atoi(argv[3]));
+    if (mode == "ask" && (argc == 4 || argc == 5))
+        Peer(false).ask(std::atoi(argv[2]), std::atoi(argv[3]),
+                        argc == 5 ? std::max(std::atoi(argv[4]), 1) : patience_ms);
     else if (mode == "answer" && argc == 3)
         Peer(true).answer(std::atoi(argv[2]));
     else
-        require(false, "usage: gsi-peer ask LID ROUNDS | answer COUNT");
+        require(false, "usage: gsi-peer ask LID ROUNDS [MS] | answer COUNT");
 }

@@ -1,0 +1,52 @@
+"""GSI traffic between our hfi1 driver and Linux's, over a cable that loses 1% of its packets."""
+import json
+from collections import Counter
+
+import pytest
+
+ROUNDS = 200
+SETUP = """
+    port=/sys/class/infiniband/hfi1_0/ports/1
+"""
+CHECKS = {
+    "activate": """
+        ibdk-testpmd --configure-subnet --pkeys 0xffff,0x8001,0x82b4 --forward-mode reply \\
+            --duration 1000 --json >/run/testpmd.json 2>/run/testpmd.err &
+        echo $! >/run/pid
+        wait_for 240 grep -q ACTIVE $port/state || { cat /run/testpmd.err >&2; false; }
+        wait_for 60 grep -q "'is Active'" /run/testpmd.err
+        grep -hv 0x0000 $port/pkeys/*
+    """,
+    "kernel asks": f"gsi-peer ask $((3 - $(<$port/lid))) {ROUNDS} 200",
+    "we answered": """
+        kill -INT $(</run/pid)
+        wait_for 60 '[[ ! -e /proc/$(</run/pid) ]]'
+        cat /run/testpmd.json
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def boot(guest, run, tmp_path_factory):
+    firmware = tmp_path_factory.mktemp("firmware")
+    run("hfi1-dummy-firmware", firmware)
+    return guest("--sim hfi1:integrated,hfi1:integrated --driver kernel,vfio --loss 0.01 "
+                 f"--kernel-arg firmware_class.path={firmware} "
+                 "--kernel-arg hfi1.num_user_contexts=0 --kernel-arg hfi1.num_vls=2",
+                 CHECKS, setup=f"{SETUP}export IBDK_FIRMWARE_DIR={firmware}", timeout=600)
+
+
+def test_the_kernel_gets_checked_replies_from_qp_1_on_each_partition(boot):
+    pkeys = boot.output("activate").split()
+    assert {"0xffff", "0x8001", "0x82b4"} <= set(pkeys)
+    replies = Counter(boot.output("kernel asks").splitlines())
+    assert replies.total() == ROUNDS * len(pkeys)
+    assert replies["pkey 0x8001 qp 1"] == replies["pkey 0x82b4 qp 1"] == ROUNDS
+    assert all(line.endswith(" qp 1") for line in replies)
+    boot.assert_clean()
+
+
+def test_requests_whose_replies_were_lost_came_again(boot):
+    report = json.loads(boot.output("we answered"))
+    assert report["received"] > ROUNDS * len(boot.output("activate").split())
+    assert (report["errors"], report["foreign_source_qpn"]) == (0, 0)
