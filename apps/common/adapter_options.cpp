@@ -8,7 +8,7 @@ std::vector<Pkey> parse_pkeys(std::string_view text) {
     constexpr std::uint16_t most_partitions = 0x7fff;
     std::vector<Pkey> pkeys;
     if (text.find_first_of("xX,") == std::string_view::npos) {
-        const std::uint64_t count = parse_number(text, 1, most_partitions);
+        const auto count = static_cast<std::uint16_t>(parse_number(text, 1, most_partitions));
         pkeys.push_back(default_pkey);
         for (std::uint16_t partition = 1; partition < count; ++partition)
             pkeys.push_back(Pkey(partition).as_full());

@@ -43,8 +43,10 @@ int run_program(std::string_view name, const std::function<int()>& body) noexcep
         return flush_output(exit.status);
     } catch (const UsageError& error) {
         const int length = static_cast<int>(name.size());
+        // NOLINTBEGIN(bugprone-suspicious-stringview-data-usage): the length goes with it
         std::fprintf(stderr, "%.*s: %s (see %.*s --help)\n", length, name.data(), error.what(),
                      length, name.data());
+        // NOLINTEND(bugprone-suspicious-stringview-data-usage)
         return exit_usage;
     } catch (const std::bad_alloc&) {
         write_note("out of memory");

@@ -84,7 +84,7 @@ void write_limits(const Chip& chip, const BufferControl& limits, std::uint16_t t
 
 PortSettings default_settings() noexcept {
     PortSettings settings;
-    for (std::uint8_t index = 0; index < settings.sl_to_sc.size(); ++index)
+    for (std::size_t index = 0; index < settings.sl_to_sc.size(); ++index)
         settings.sl_to_sc[index] = settings.sc_to_sl[index] = index;
     for (const std::uint8_t vl : all_vls) {
         settings.sc_to_vlt[vl] = settings.sc_to_vlnt[vl] = vl;

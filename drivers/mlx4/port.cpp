@@ -44,12 +44,11 @@ void Port::modify_capabilities(std::uint32_t set, std::uint32_t clear) {
 }
 
 void Port::bring_up() {
+    const auto lock = hca_.bus().lock();
+    if (opened_)
+        return;
     hca_.commands().run({hw::Command::init_port, number()});
-    note_possible_change();
-}
-
-void Port::shut_down() {
-    hca_.commands().run({hw::Command::close_port, number()});
+    opened_.emplace(hca_.commands(), Command{hw::Command::close_port, number()});
     note_possible_change();
 }
 

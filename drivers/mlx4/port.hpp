@@ -15,9 +15,9 @@ public:
     const PortTables& tables() const noexcept { return tables_; }
     void note_event(const hw::Eqe& eqe) noexcept;
 
-    /// For the port's QP 0, as it starts and stops receiving.
+    /// For the port's QP 0, as it starts receiving. The link then stays up until the adapter is
+    /// closed, so that the port keeps its state when one MAD service follows another.
     void bring_up();
-    void shut_down();
 
     /// Marks QP 0 or 1 as taken, for as long as the result is held. Throws Error if it is.
     std::shared_ptr<const void> claim(QpType type);
@@ -37,6 +37,7 @@ private:
     std::size_t pkey_table_size_;
     PortTables tables_;
     std::array<std::weak_ptr<const void>, 2> special_qps_;
+    std::optional<Undo> opened_;
 };
 
 }  // namespace ibdk::mlx4

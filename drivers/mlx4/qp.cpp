@@ -200,20 +200,8 @@ void Qp::do_modify(const ibv_qp_attr& attr, int mask, ibv_qp_state from, ibv_qp_
         if (send_)
             send_->builder().remember(attr, mask);
     }
-    if (type_ == QpType::smi)
-        follow_with_port(to);
-}
-
-/// The link trains only while QP 0 can take the SMPs that follow.
-void Qp::follow_with_port(ibv_qp_state to) {
-    const bool receives = to >= IBV_QPS_RTR && to != IBV_QPS_ERR;
-    if (receives == port_is_up_)
-        return;
-    if (receives)
+    if (type_ == QpType::smi && to == IBV_QPS_RTR)
         own_port_->bring_up();
-    else
-        own_port_->shut_down();
-    port_is_up_ = receives;
 }
 
 ibv_qp_attr Qp::do_query() {

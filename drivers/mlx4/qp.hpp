@@ -41,7 +41,6 @@ private:
     void create(const QpConfig& config);
     hw::QpMessage describe(const ibv_qp_attr& attr, int mask, ibv_qp_state from, ibv_qp_state to,
                            connectx::AttributeEncoder& encoder) const;
-    void follow_with_port(ibv_qp_state to);
     void withdraw() noexcept;
 
     Hca& hca_;
@@ -51,7 +50,6 @@ private:
     bool block_loopback_;
     bool internal_;
     Port* own_port_ = nullptr;  // of QPs 0 and 1
-    bool port_is_up_ = false;   // because of this QP 0
     std::shared_ptr<const void> claim_;
     std::optional<NumberPool::Lease> lease_;
     std::uint32_t index_ = 0;  // qpn_ without the XRC bit

@@ -112,7 +112,7 @@ struct PollLoop::State {
     std::size_t run_pollers() {
         std::size_t work = 0;
         bool some_cancelled = false;
-        // By index, because a poller may add another.
+        // NOLINTNEXTLINE(modernize-loop-convert): a poller may add another
         for (std::size_t i = 0, count = pollers.size(); i < count; ++i) {
             Job& job = *pollers[i];
             work += job.run();

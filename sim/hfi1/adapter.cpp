@@ -126,7 +126,6 @@ void Adapter::read_register(unsigned /*bar*/, std::size_t offset,
     } else {
         asic_.reading(offset);
         dc8051_.reading(offset);
-        port_.reading(offset);
     }
     wire::store_le64(value.data(), cce_.csrs.at(offset));
 }

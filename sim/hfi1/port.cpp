@@ -12,9 +12,9 @@ using namespace hw::config;
 using namespace std::chrono_literals;
 
 constexpr Clock::Duration never = Clock::Duration::max();
-/// Real training takes seconds, and Linux counts on seeing Polling. So Polling lasts until the
-/// host has looked, or this long.
-constexpr Clock::Duration shortest_unseen_polling = 500ms;
+/// Real training takes seconds, and Linux counts on that: it must see Polling, and it oopses if the
+/// link comes up before it has registered the device.
+constexpr Clock::Duration shortest_polling = 900ms;
 constexpr Clock::Duration host_timeout = 10s;
 constexpr std::uint8_t excellent_quality = 5;
 
@@ -66,11 +66,6 @@ void Port::written(const CsrWrite& write) noexcept {
         cce_.csrs.put(Dc8051CfgExtDev1());
         exchange_capabilities();
     }
-}
-
-void Port::reading(std::uint32_t offset) noexcept {
-    if (offset == Dc8051StsCurState::offset && phase_ == Phase::polling)
-        deadline_ = std::min(deadline_, cce_.now);
 }
 
 void Port::set_logical_state(LogicalState state) noexcept {
@@ -173,7 +168,7 @@ bool Port::change_state(PhyStateRequest request) noexcept {
 void Port::start_polling() noexcept {
     dc8051_.forget_errors();
     enter(Phase::polling);
-    deadline_ = cce_.now + shortest_unseen_polling;
+    deadline_ = cce_.now + shortest_polling;
 
     std::string_view missing;
     if (cce_.profile.is_silicon() && !asic_.sbus().fabric_serdes_running())

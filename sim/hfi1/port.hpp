@@ -21,7 +21,6 @@ public:
     void hold_in_reset(bool held) noexcept;
     /// Takes writes to the DC, after the Dc8051 has.
     void written(const CsrWrite& write) noexcept;
-    void reading(std::uint32_t offset) noexcept;
 
     /// `neighbor` is null without a cable, or without a chip at its other end.
     bool step(Port* neighbor) noexcept;

@@ -361,7 +361,7 @@ void Cabled::poll_both() {
         host->request(PhysicalState::polling);
         EXPECT_EQ(host->physical_state(), PhysicalState::polling);
     }
-    a.settle();
+    wait_until(simulation.clock(), std::chrono::seconds(1), [] { return false; });
 }
 
 void Cabled::train() {

@@ -252,6 +252,18 @@ TEST_F(Cabled, TheSimulatorTrainsWhicheverWayItsHostsEncodeTheRate) {
     EXPECT_EQ(a.logical_state(), LogicalState::init);
 }
 
+TEST_F(Cabled, PollingLastsLongEnoughForLinuxToRegisterTheDevice) {
+    for (const BareHost* host : {&a, &b}) {
+        host->boot();
+        host->publish_attributes();
+        host->request(PhysicalState::polling);
+    }
+    EXPECT_FALSE(wait_until(simulation.clock(), std::chrono::milliseconds(800), [this] {
+        return a.physical_state() != PhysicalState::polling ||
+               b.physical_state() != PhysicalState::polling;
+    }));
+}
+
 TEST_F(Cabled, AnErrorInterruptsOnlyThroughItsMask) {
     constexpr std::uint64_t source_bit = 1 << (source::sdma_eng_err + 2);
     a.write(SendDmaCtrl().set(SendDmaCtrl::halt, true), 2);

@@ -258,9 +258,10 @@ TEST_F(Sa, CancellingEndsAQueryWhetherSentOrWaiting) {
 TEST_F(Sa, BadArgumentsAreRefusedAtOnce) {
     EXPECT_THAT([&] { sa::Client(service(0), {.window = 0}); }, throws_error("window"));
     EXPECT_THAT([&] { client->nodes({}, {}); }, throws_error("callback"));
-    EXPECT_THAT([&] { client->paths({.max_paths = 0}, [](auto, auto) {}); },
+    EXPECT_THAT([&] { client->paths({.max_paths = 0}, [](const auto&, const auto&) {}); },
                 throws_error("max_paths"));
-    EXPECT_THAT([&] { client->query({}, [](auto, auto) {}); }, throws_error("0 bytes"));
+    EXPECT_THAT([&] { client->query({}, [](const auto&, const auto&) {}); },
+                throws_error("0 bytes"));
     EXPECT_THAT([&] { return client->join({}, {}); }, throws_error("starts with 0xff"));
 }
 

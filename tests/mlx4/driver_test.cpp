@@ -61,20 +61,24 @@ TEST(Mlx4Driver, BringUpUnwindsWhicheverMappingFails) {
     EXPECT_GT(seen.failing_mapping, 10);
 }
 
-TEST(Mlx4Driver, ThePortIsOpenedAndClosedWithItsQpZero) {
+TEST(Mlx4Driver, APortOutlivesItsQpZeroAndIsClosedWithTheAdapter) {
     std::vector<std::string> port_commands;
-    Testbed bed("mlx4", {.trace = [&](std::string_view line) {
-                    if (line.starts_with("INIT_PORT") || line.starts_with("CLOSE_PORT"))
-                        port_commands.emplace_back(line.substr(0, line.find(' ')));
-                }});
-    EXPECT_THAT([&] { bed.a().device->create_qp(bed.a().config(QpType::smi)); },
-                throws_error("already has its SMI QP"));
+    std::size_t opened = 0;
+    {
+        Testbed bed("mlx4", {.trace = [&](std::string_view line) {
+                        if (line.starts_with("INIT_PORT") || line.starts_with("CLOSE_PORT"))
+                            port_commands.emplace_back(line.substr(0, line.find(' ')));
+                    }});
+        EXPECT_THAT([&] { bed.a().device->create_qp(bed.a().config(QpType::smi)); },
+                    throws_error("already has its SMI QP"));
+        ASSERT_THAT(port_commands, testing::Contains("INIT_PORT"));
+        opened = std::exchange(port_commands, {}).size();
 
-    port_commands.clear();
-    bed.a().smi.front().reset();
-    bed.a().smi.front() = bed.a().datagram_qp(bed.a().config(QpType::smi));
-
-    EXPECT_THAT(port_commands, testing::ElementsAre("CLOSE_PORT", "INIT_PORT"));
+        bed.a().smi.front().reset();
+        bed.a().smi.front() = bed.a().datagram_qp(bed.a().config(QpType::smi));
+        EXPECT_THAT(port_commands, IsEmpty());
+    }
+    EXPECT_EQ(port_commands, std::vector<std::string>(opened, "CLOSE_PORT"));
 }
 
 TEST(Mlx4Driver, AGsiSendOnAnEmptyPkeyEntryIsRefused) {

@@ -22,7 +22,7 @@ SETUP = f"""
     wait_for 60 'compgen -G "/sys/class/infiniband/*/ports/1" >/dev/null'
     port=$(echo /sys/class/infiniband/*/ports/1)
     testpmd="ibdk-testpmd --json --window 8 --timeout-ms 20000 --wait 120"
-    our_lid() {{ sed -n 's/.*is Active: LID \\([0-9]*\\).*/\\1/p' /run/answering.err; }}
+    our_lid() {{ grep -m1 -oP "is Active: LID \\K[0-9]+" /run/answering.err; }}
 """
 
 CHECKS = {

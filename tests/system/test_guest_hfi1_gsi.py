@@ -27,13 +27,8 @@ CHECKS = {
 
 
 @pytest.fixture(scope="module")
-def boot(guest, run, tmp_path_factory):
-    firmware = tmp_path_factory.mktemp("firmware")
-    run("hfi1-dummy-firmware", firmware)
-    return guest("--sim hfi1:integrated,hfi1:integrated --driver kernel,vfio --loss 0.01 "
-                 f"--kernel-arg firmware_class.path={firmware} "
-                 "--kernel-arg hfi1.num_user_contexts=0 --kernel-arg hfi1.num_vls=2",
-                 CHECKS, setup=f"{SETUP}export IBDK_FIRMWARE_DIR={firmware}", timeout=600)
+def boot(omni_path_guest):
+    return omni_path_guest("--loss 0.01 --kernel-arg hfi1.num_vls=2", CHECKS, SETUP)
 
 
 def test_the_kernel_gets_checked_replies_from_qp_1_on_each_partition(boot):

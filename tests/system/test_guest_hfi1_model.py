@@ -23,10 +23,8 @@ EXPECTED = re.compile(r"Invalid PCI NUMA node|too large for completion vector af
 
 
 @pytest.fixture(scope="module")
-def firmware(run, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("firmware")
-    run("hfi1-dummy-firmware", folder)
-    return f"--kernel-arg firmware_class.path={folder}"
+def firmware(hfi1_firmware):
+    return f"--kernel-arg firmware_class.path={hfi1_firmware}"
 
 
 @pytest.fixture(scope="module")

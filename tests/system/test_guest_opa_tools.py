@@ -32,13 +32,8 @@ CHECKS = {
 
 
 @pytest.fixture(scope="module")
-def boot(guest, run, tmp_path_factory):
-    firmware = tmp_path_factory.mktemp("firmware")
-    run("hfi1-dummy-firmware", firmware)
-    return guest("--sim hfi1:integrated,hfi1:integrated --driver kernel,vfio "
-                 f"--kernel-arg firmware_class.path={firmware} "
-                 "--kernel-arg hfi1.num_user_contexts=0 --kernel-arg hfi1.num_vls=2",
-                 CHECKS, setup=f"{SETUP}export IBDK_FIRMWARE_DIR={firmware}", timeout=600)
+def boot(omni_path_guest):
+    return omni_path_guest("--kernel-arg hfi1.num_vls=2", CHECKS, SETUP)
 
 
 def fields(text):

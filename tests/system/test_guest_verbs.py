@@ -48,18 +48,11 @@ def boot(guest, request):
 
 
 @pytest.fixture(scope="module")
-def omni_path(guest, run, tmp_path_factory):
+def omni_path(omni_path_guest):
     """Linux's hfi1 has an RC of its own, so here it judges our transport too."""
-    firmware = tmp_path_factory.mktemp("firmware")
-    run("hfi1-dummy-firmware", firmware)
-
     @functools.cache
     def boot_with(options, command):
-        return guest("--sim hfi1:integrated,hfi1:integrated --driver kernel,vfio "
-                     f"--kernel-arg firmware_class.path={firmware} "
-                     f"--kernel-arg hfi1.num_user_contexts=0 {options}",
-                     {"interop": command},
-                     setup=f"export IBDK_FIRMWARE_DIR={firmware}", timeout=600)
+        return omni_path_guest(options, {"interop": command})
     return boot_with
 
 
