@@ -1,8 +1,8 @@
 // Completion queues, shared receive queues and queue pairs.
 //
 // One thread owns a CQ together with the QPs and SRQs that complete on it: that thread posts,
-// polls, modifies and drops them. The noexcept calls are the data path: they never allocate, lock
-// or enter the kernel. The others throw Error.
+// polls, modifies and drops them. The noexcept calls are the data path: they never allocate or
+// enter the kernel, and they lock only on hfi1. The others throw Error.
 #pragma once
 
 #include <ibdk/event.hpp>

@@ -122,7 +122,7 @@ struct Traffic {
 /// Error. The fabric lives until the Simulation and every function from open() are gone.
 class Simulation {
 public:
-    /// Adapters on one switch, such as "mlx5,mlx5:connectib". Each is CHIP or CHIP:PROFILE.
+    /// CHIP[:PROFILE] names, such as "mlx4,mlx5:connectib", on one switch; two hfi1 share a cable.
     static Simulation from_list(std::string_view chips, const Options& options = {});
     /// `source` names a file of ibnetdiscover output or an ibsim netlist, or is a fat tree such
     /// as "fat-tree:648" (hosts) or "fat-tree:11664,radix=36,rate=4xEDR".

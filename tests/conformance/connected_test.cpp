@@ -6,7 +6,9 @@ namespace {
 
 SendRequest remote(Opcode opcode, std::span<const ibv_sge> local, const Host& peer,
                    std::size_t offset) {
-    return {.sg_list = local, .opcode = opcode, .remote_addr = peer.address(offset),
+    return {.sg_list = local,
+            .opcode = opcode,
+            .remote_addr = peer.address(offset),
             .rkey = peer.region->rkey()};
 }
 
@@ -18,13 +20,17 @@ TEST_P(Conformance, ASendIsGatheredSegmentedAndScattered) {
     for (const QpType type : {QpType::rc, QpType::uc}) {
         const auto [from, to] = connected(type);
         a().fill(0, 70'001, raw(type));
-        const std::array gather{a().sge(0, 1), a().sge(1, 0), a().sge(1, 5000), a().sge(5001, 65'000)};
+        const std::array gather{a().sge(0, 1), a().sge(1, 0), a().sge(1, 5000),
+                                a().sge(5001, 65'000)};
         const std::array scatter{b().sge(0, 4097), b().sge(0, 0), b().sge(8192, 100'000)};
         const ScatterReceive receive{scatter, 7};
         ASSERT_EQ(to->post_receive(std::span(&receive, 1)), 1U);
 
-        post(*from, SendRequest{.wr_id = 3, .sg_list = gather, .opcode = Opcode::send_with_imm,
-                                .flags = IBV_SEND_SOLICITED, .imm_data = 0xa1b2c3d4});
+        post(*from, SendRequest{.wr_id = 3,
+                                .sg_list = gather,
+                                .opcode = Opcode::send_with_imm,
+                                .flags = IBV_SEND_SOLICITED,
+                                .imm_data = 0xa1b2c3d4});
 
         EXPECT_THAT(take(a()), completes(3));
         const WorkCompletion got = take(b());
@@ -112,8 +118,9 @@ TEST_P(Conformance, MaskedAtomicsKeepToTheirMasks) {
     word(b(), 64) = 0x1111'1111'ffff'ffff;
 
     // Two fields of 32 bits: the low one wraps, and passes no carry on.
-    const Refusal refusal = run(Opcode::masked_fetch_add, {.compare_add = 0x1'0000'0002,
-                                                           .compare_add_mask = 0x8000'0000'8000'0000});
+    const Refusal refusal =
+        run(Opcode::masked_fetch_add,
+            {.compare_add = 0x1'0000'0002, .compare_add_mask = 0x8000'0000'8000'0000});
     ASSERT_EQ(refusal, a().can().masked_atomics ? Refusal::none : Refusal::bad_opcode);
     if (!a().can().masked_atomics)
         return;
@@ -207,8 +214,10 @@ TEST_P(Conformance, TheApplicationsOwnMemoryCanBeRegisteredAtAnyAlignment) {
     const auto region = b().pd->register_memory(part, all_rights);
     const std::array data{a().fill(0, 20'000, 8)};
 
-    post(*qp, SendRequest{.sg_list = data, .opcode = Opcode::rdma_write,
-                          .remote_addr = region->sge(part.last(20'000)).addr, .rkey = region->rkey()});
+    post(*qp, SendRequest{.sg_list = data,
+                          .opcode = Opcode::rdma_write,
+                          .remote_addr = region->sge(part.last(20'000)).addr,
+                          .rkey = region->rkey()});
 
     EXPECT_THAT(take(a()), completes(0));
     EXPECT_TRUE(std::ranges::equal(part.last(20'000), pattern(20'000, 8)));
@@ -227,7 +236,8 @@ TEST_P(Conformance, AFastRegionWorksFromRegistrationUntilInvalidation) {
         const std::size_t offset = by_peer ? 50'000 : 100;
         ASSERT_TRUE(fast->assign(*b().region, b().at(offset, 10'000)));
         EXPECT_NE(fast->rkey(), old_key);
-        const FastRegistration registration{fast.get(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE};
+        const FastRegistration registration{fast.get(),
+                                            IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE};
         post(*owner, SendRequest{.opcode = Opcode::register_region, .registration = &registration});
         const WorkCompletion registered = take(b());
         EXPECT_THAT(registered, completes(0));
@@ -262,17 +272,20 @@ TEST_P(Conformance, ARefusedRequestIsIdentifiedAndThoseBeforeItGo) {
     const std::array data{a().sge(0, 8)};
     const std::vector many(rc->capacity().max_send_sge + 1, data[0]);
     const std::array big{a().sge(0, rc->capacity().max_inline_data + 1)};
-    const std::array burst{remote(Opcode::rdma_write, data, b(), 0), SendRequest{.opcode = Opcode{99}},
+    const std::array burst{remote(Opcode::rdma_write, data, b(), 0),
+                           SendRequest{.opcode = Opcode{99}},
                            remote(Opcode::rdma_write, data, b(), 0)};
 
     EXPECT_EQ(rc->post_send(burst), 1U);
     EXPECT_EQ(rc->refusal(), Refusal::bad_opcode);
     EXPECT_EQ(refusal_of(*uc, remote(Opcode::rdma_read, data, b(), 0)), Refusal::bad_opcode);
     EXPECT_EQ(refusal_of(*rc, {.sg_list = many}), Refusal::too_many_sges);
-    EXPECT_EQ(refusal_of(*rc, {.sg_list = big, .flags = IBV_SEND_INLINE}), Refusal::inline_too_long);
+    EXPECT_EQ(refusal_of(*rc, {.sg_list = big, .flags = IBV_SEND_INLINE}),
+              Refusal::inline_too_long);
     EXPECT_EQ(refusal_of(*rc, {.opcode = Opcode::rdma_read, .flags = IBV_SEND_INLINE}),
               Refusal::bad_flags);
-    EXPECT_EQ(refusal_of(*rc, {.sg_list = data, .opcode = Opcode::fetch_add}), Refusal::bad_operands);
+    EXPECT_EQ(refusal_of(*rc, {.sg_list = data, .opcode = Opcode::fetch_add}),
+              Refusal::bad_operands);
     EXPECT_EQ(refusal_of(*rc, {.opcode = Opcode::register_region}), Refusal::bad_operands);
     EXPECT_EQ(rc->post_send(std::array{Datagram{}}), 0U);
     EXPECT_EQ(rc->refusal(), Refusal::no_such_queue);

@@ -26,8 +26,11 @@ TEST_P(Conformance, ARemoteAccessOutsideItsKeyOrRightsTouchesNothing) {
     for (const auto& [address, rkey] : targets) {
         const auto [qp, peer] = connected(QpType::rc);
         b().events.clear();
-        post(*qp, SendRequest{.wr_id = 1, .sg_list = data, .opcode = Opcode::rdma_write,
-                              .remote_addr = address, .rkey = rkey});
+        post(*qp, SendRequest{.wr_id = 1,
+                              .sg_list = data,
+                              .opcode = Opcode::rdma_write,
+                              .remote_addr = address,
+                              .rkey = rkey});
         post(*qp, SendRequest{.wr_id = 2});
 
         EXPECT_THAT(drain(*a().cq), ElementsAre(completes(1, IBV_WC_REM_ACCESS_ERR),
@@ -46,8 +49,10 @@ TEST_P(Conformance, AQpWithoutTheRightRefusesAReadThatTheRegionAllows) {
     b().fill(0, 64, 1);
     const std::array into{a().sge(0, 64)};
 
-    post(*qp, SendRequest{.sg_list = into, .opcode = Opcode::rdma_read,
-                          .remote_addr = b().address(0), .rkey = b().region->rkey()});
+    post(*qp, SendRequest{.sg_list = into,
+                          .opcode = Opcode::rdma_read,
+                          .remote_addr = b().address(0),
+                          .rkey = b().region->rkey()});
 
     EXPECT_THAT(take(a()).status, testing::AnyOf(IBV_WC_REM_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR));
     EXPECT_TRUE(is_untouched(a()));
@@ -58,8 +63,11 @@ TEST_P(Conformance, AMisalignedAtomicIsAnInvalidRequest) {
     const std::array into{a().sge(0, 8)};
     const AtomicOperands one{.compare_add = 1};
 
-    post(*qp, SendRequest{.sg_list = into, .opcode = Opcode::fetch_add,
-                          .remote_addr = b().address(4), .rkey = b().region->rkey(), .atomic = &one});
+    post(*qp, SendRequest{.sg_list = into,
+                          .opcode = Opcode::fetch_add,
+                          .remote_addr = b().address(4),
+                          .rkey = b().region->rkey(),
+                          .atomic = &one});
 
     EXPECT_THAT(drain(*a().cq), ElementsAre(completes(0, IBV_WC_REM_INV_REQ_ERR)));
     EXPECT_EQ(b().count(IBV_EVENT_QP_REQ_ERR, raw(peer->number())), 1U);
@@ -77,8 +85,10 @@ TEST_P(Conformance, ABadLocalKeyOrBoundIsAProtectionError) {
 
     for (const auto& [opcode, sge] : cases) {
         const auto [qp, peer] = connected(QpType::rc);
-        post(*qp, SendRequest{.sg_list = {&sge, 1}, .opcode = opcode,
-                              .remote_addr = b().address(0), .rkey = b().region->rkey()});
+        post(*qp, SendRequest{.sg_list = {&sge, 1},
+                              .opcode = opcode,
+                              .remote_addr = b().address(0),
+                              .rkey = b().region->rkey()});
 
         EXPECT_THAT(take(a()), completes(0, IBV_WC_LOC_PROT_ERR));
         EXPECT_TRUE(is_untouched(a()));
@@ -96,7 +106,8 @@ TEST_P(Conformance, AShortReceiveBufferFailsBothEndsAndIsNotOverrun) {
 
     EXPECT_THAT(take(a()), completes(0, IBV_WC_REM_INV_REQ_ERR));
     const auto got = take(*b().cq, 2);
-    EXPECT_THAT(got, ElementsAre(completes(1, IBV_WC_LOC_LEN_ERR), completes(2, IBV_WC_WR_FLUSH_ERR)));
+    EXPECT_THAT(got,
+                ElementsAre(completes(1, IBV_WC_LOC_LEN_ERR), completes(2, IBV_WC_WR_FLUSH_ERR)));
     EXPECT_TRUE(got[0].is_receive());
     std::ranges::fill(b().at(0, 1500), std::byte{0});
     EXPECT_TRUE(is_untouched(b()));

@@ -80,8 +80,10 @@ TEST_P(Conformance, AnXrcSenderReachesEachSrqOfTheDomainAndNoOther) {
 
     post(*from, SendRequest{.sg_list = data, .remote_srqn = second->number()});
     post(*from, SendRequest{.sg_list = data, .remote_srqn = first->number()});
-    post(*from, SendRequest{.sg_list = back, .opcode = Opcode::rdma_read,
-                            .remote_addr = b().address(4096), .rkey = b().region->rkey(),
+    post(*from, SendRequest{.sg_list = back,
+                            .opcode = Opcode::rdma_read,
+                            .remote_addr = b().address(4096),
+                            .rkey = b().region->rkey(),
                             .remote_srqn = first->number()});
 
     EXPECT_THAT(take(*a().cq, 3), testing::Each(completes(0)));
@@ -118,7 +120,8 @@ TEST_P(Conformance, AReceiveOnlyQpIsSharedByItsOpenersUntilTheLastCloses) {
     EXPECT_THAT(drain(*b().cq), ElementsAre(completes(0)));
     EXPECT_EQ(opener->query().qp_state, IBV_QPS_RTR);
     EXPECT_THAT(heard, ElementsAre(IBV_EVENT_COMM_EST, IBV_EVENT_COMM_EST));
-    EXPECT_THAT([&] { b().device->create_xrcd()->open_receive_qp(qpn); }, throws_error("this domain"));
+    EXPECT_THAT([&] { b().device->create_xrcd()->open_receive_qp(qpn); },
+                throws_error("this domain"));
     const Qp ordinary = b().device->create_qp(b().config(QpType::rc));
     EXPECT_THAT([&] { xrcd->open_receive_qp(ordinary->number()); }, throws_error("this domain"));
 

@@ -3,10 +3,7 @@ import re
 
 import pytest
 
-# The functions that the mlx5 checks use, for this driver and for the first of two ports.
-SETUP = """
-    . <(sed 's/mlx5/mlx4/g; s/ibstat -p mlx4_0/& | sed -n 1p/' "$(type -P linux_guest.sh)")
-"""
+SETUP = "CHIP=mlx4; . linux_guest.sh"
 PINGPONGS = {
     "rc": "ibv_rc_pingpong --events --chk --iters 300",
     "rc inline": "ibv_rc_pingpong --events --chk --iters 20 --size 100",

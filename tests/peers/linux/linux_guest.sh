@@ -3,17 +3,20 @@
 
 # The tools' own limits are too short for a guest on a busy machine.
 MAD_TIMEOUT_MS=10000
+: "${CHIP:=mlx5}"
+FIRST=${CHIP}_0
 
 lid_of() {
     printf '%d' "$(<"/sys/class/infiniband/$1/ports/1/lid")"
 }
 
-# Starts OpenSM on mlx5_0 with a second partition, and waits until every port is Active.
+# Starts OpenSM on $FIRST with a second partition, and waits until every port is Active.
 start_opensm() {
     mkdir /run/opensm
     printf '%s\n' 'Default=0x7fff, ipoib: ALL=full;' 'Blue=0x0123, ipoib: ALL=full;' \
         >/run/opensm/partitions.conf
-    OSM_CACHE_DIR=/run/opensm OSM_TMP_DIR=/run/opensm opensm --guid "$(ibstat -p mlx5_0)" \
+    OSM_CACHE_DIR=/run/opensm OSM_TMP_DIR=/run/opensm opensm \
+        --guid "$(ibstat -p "$FIRST" | sed -n 1p)" \
         --Pconfig /run/opensm/partitions.conf --log_file /run/opensm/log -d 2 \
         --timeout "$MAD_TIMEOUT_MS" >/dev/null &
     echo $! >/run/opensm/pid
@@ -22,7 +25,7 @@ start_opensm() {
     cat /run/opensm/log
 }
 
-# pair DEVICE PROGRAM [ARGUMENT...]: runs a server on DEVICE and its client on mlx5_0. Prints the
+# pair DEVICE PROGRAM [ARGUMENT...]: runs a server on DEVICE and its client on $FIRST. Prints the
 # client's output, and fails if either does.
 pair() {
     local device=$1 server
@@ -31,24 +34,24 @@ pair() {
     server=$!
     # They all listen on port 18515.
     wait_for 60 "grep -q ':4853 0*:0000 0A' /proc/net/tcp /proc/net/tcp6"
-    timeout 120 "$@" -d mlx5_0 127.0.0.1
+    timeout 120 "$@" -d "$FIRST" 127.0.0.1
     wait "$server"
 }
 
-# Has a client on mlx5_0 ping a server on DEVICE.
+# Has a client on $FIRST ping a server on DEVICE.
 ibping_to() {
     local lid server
     lid=$(lid_of "$1")
     ibping --Server --Ca "$1" >&2 &
     server=$!
-    wait_for 60 "ibping --Ca mlx5_0 --count 1 --flood $lid | grep -q ' 1 received'"
-    ibping --Ca mlx5_0 --timeout "$MAD_TIMEOUT_MS" --count 5 --flood "$lid"
+    wait_for 60 "ibping --Ca $FIRST --count 1 --flood $lid | grep -q ' 1 received'"
+    ibping --Ca "$FIRST" --timeout "$MAD_TIMEOUT_MS" --count 5 --flood "$lid"
     kill "$server"
 }
 
 unload_driver() {
     kill "$(</run/opensm/pid)"
     wait_for 60 "grep -q Exiting /run/opensm/log"
-    rmmod mlx5_ib
-    rmmod mlx5_core
+    rmmod "${CHIP}_ib"
+    rmmod "${CHIP}_core"
 }
