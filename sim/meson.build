@@ -11,6 +11,7 @@ sim_deps = [ibdk, json]
 subdir('pci')
 subdir('fabric')
 subdir('topology')
+subdir('connectx')
 subdir('mlx5')
 subdir('hfi1')
 subdir('mlx4')

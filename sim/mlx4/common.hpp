@@ -2,24 +2,22 @@
 #pragma once
 
 #include "drivers/mlx4/hw/bar.hpp"
-#include "sim/mlx5/request.hpp"
-#include "sim/mlx5/rules.hpp"
+#include "sim/connectx/refusal.hpp"
+#include "sim/connectx/rules.hpp"
 #include "sim/pci/chip.hpp"
 
 namespace ibdk::sim::mlx4 {
 
 namespace hw = ibdk::mlx4::hw;
 
-// Firmware of both generations ends commands with the same codes.
-using mlx5::CommandRefused;
-using mlx5::refuse;
-using mlx5::refuse_as_violation;
-using mlx5::require;
-using Status = hw::CommandStatus;
+using mellanox::CommandRefused;
+using mellanox::refuse;
+using mellanox::refuse_as_violation;
+using mellanox::require;
+using mellanox::Status;
 
-/// Those that mean the same on both chips go by the mlx5 model's names.
 namespace rule {
-using namespace mlx5::rule;
+using namespace mellanox::rule;
 inline constexpr std::string_view adapter_not_owned = "adapter-not-owned";
 inline constexpr std::string_view reset_without_semaphore = "reset-without-semaphore";
 inline constexpr std::string_view icm_not_mapped = "icm-not-mapped";

@@ -2,15 +2,17 @@
 #pragma once
 
 #include "drivers/mlx4/hw/entries.hpp"
+#include "sim/connectx/receive_counter.hpp"
 #include "sim/mlx4/memory_keys.hpp"
-#include "sim/mlx5/receive_ring.hpp"
 
 #include <map>
+#include <memory>
+#include <utility>
 
 namespace ibdk::sim::mlx4 {
 
 using connectx::EventType;
-using mlx5::ReceiveCounter;
+using mellanox::ReceiveCounter;
 
 /// The parts of an EQE that ibdk's driver has no use for. Source: Linux's struct mlx4_eqe.
 struct EqeDetails : wire::BigEndianLayout<EqeDetails, hw::Eqe::size> {

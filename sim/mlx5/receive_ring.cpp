@@ -12,28 +12,6 @@ std::uint8_t signature_of(Integer value) noexcept {
 
 }  // namespace
 
-ReceiveCounter::ReceiveCounter(Chip& chip, Iova record, std::uint32_t capacity,
-                               std::string_view kind, std::uint32_t number)
-    : chip_(chip),
-      record_(checked_record_address(record)),
-      capacity_(capacity),
-      kind_(kind),
-      number_(number) {}
-
-std::uint16_t ReceiveCounter::count_left() noexcept {
-    if (const auto record = chip_.dma().acquire32(record_)) {
-        const auto posted = static_cast<std::uint16_t>(be32toh(*record));
-        const std::uint16_t left = posted - taken_;
-        if (left <= capacity_)
-            posted_ = posted;
-        else
-            chip_.violation(rule::receive_queue_overrun,
-                            "{} {:#x} has {} receives posted, in a ring of {}", kind_, number_,
-                            left, capacity_);
-    }
-    return posted_ - taken_;
-}
-
 ReceiveRing::ReceiveRing(Chip& chip, std::uint32_t qpn, const hw::QpContext& context,
                          const WqeArea& area)
     : chip_(chip),

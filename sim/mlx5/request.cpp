@@ -2,16 +2,6 @@
 
 namespace ibdk::sim::mlx5 {
 
-void throw_refusal(Status status, std::string_view rule, fmt::string_view format,
-                   fmt::format_args arguments) {
-    throw CommandRefused(status, rule, fmt::vformat(format, arguments));
-}
-
-void require(bool condition, std::string_view otherwise) {
-    if (!condition)
-        refuse(Status::bad_parameter, "{}", otherwise);
-}
-
 std::span<const std::byte> Request::in(std::size_t offset, std::size_t length) const {
     if (offset + length > input.size())
         refuse(Status::bad_input_length, "{} bytes, not {}", input.size(), offset + length);

@@ -1,48 +1,19 @@
 // One command, as firmware sees it once it has been fetched from its mailboxes.
 #pragma once
 
+#include "sim/connectx/refusal.hpp"
 #include "sim/mlx5/layouts.hpp"
 
-#include <fmt/core.h>
-
-#include <stdexcept>
 #include <vector>
 
 namespace ibdk::sim::mlx5 {
 
-using Status = hw::CommandStatus;
-
-/// Ends a command with a status. what() goes into the trace.
-class CommandRefused : public std::runtime_error {
-public:
-    CommandRefused(Status status, std::string_view rule, const std::string& reason)
-        : std::runtime_error(reason), status_(status), rule_(rule) {}
-
-    Status status() const noexcept { return status_; }
-    /// Not empty if the command is also a violation.
-    std::string_view rule() const noexcept { return rule_; }
-
-private:
-    Status status_;
-    std::string_view rule_;
-};
-
-[[noreturn]] void throw_refusal(Status status, std::string_view rule, fmt::string_view format,
-                                fmt::format_args arguments);
-
-template <class... Args>
-[[noreturn]] void refuse(Status status, fmt::format_string<Args...> reason, Args&&... arguments) {
-    throw_refusal(status, {}, reason, fmt::make_format_args(arguments...));
-}
-
-template <class... Args>
-[[noreturn]] void refuse_as_violation(std::string_view rule, Status status,
-                                      fmt::format_string<Args...> reason, Args&&... arguments) {
-    throw_refusal(status, rule, reason, fmt::make_format_args(arguments...));
-}
-
-/// Refuses the command as having a bad parameter, unless `condition` holds.
-void require(bool condition, std::string_view otherwise);
+using mellanox::checked_record_address;
+using mellanox::CommandRefused;
+using mellanox::refuse;
+using mellanox::refuse_as_violation;
+using mellanox::require;
+using mellanox::Status;
 
 /// The accessors refuse the command if the driver gave too few bytes, or too little room.
 struct Request {

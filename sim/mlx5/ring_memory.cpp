@@ -17,9 +17,4 @@ RingMemory::RingMemory(const Request& request, std::size_t list_offset, const Ge
         pages_.push_back(given[at / page_size] + at % page_size);
 }
 
-Iova checked_record_address(Iova address) {
-    require(raw(address) % sizeof(std::uint32_t) == 0, "the doorbell record is misaligned");
-    return address;
-}
-
 }  // namespace ibdk::sim::mlx5

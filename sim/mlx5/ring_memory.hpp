@@ -28,7 +28,4 @@ private:
     std::vector<Iova> pages_;  // of 4 KiB, whatever size the driver used
 };
 
-/// Returns `address` if it can be that of a doorbell record, or refuses the command.
-Iova checked_record_address(Iova address);
-
 }  // namespace ibdk::sim::mlx5

@@ -1,0 +1,1 @@
+sim_sources += files('receive_counter.cpp', 'refusal.cpp')
