@@ -180,6 +180,11 @@ def test_what_cannot_work_is_explained(run, options, status, words):
     assert words in run("ibdk-testpmd", *options.split(), status=status).stderr.splitlines()[-1]
 
 
+def test_the_demo_ends_by_itself_with_a_row_for_each_partition(run, source_dir):
+    output = run(source_dir / "usertools" / "quickstart.sh", "demo", timeout=600).stdout
+    assert len(re.findall(r"^ +0x\w{4} +full +125000 +125000 +0 +125000$", output, re.M)) == 8
+
+
 def test_help_and_version(run):
     assert "Examples:\n  ibdk-testpmd --sim" in run("ibdk-testpmd", "--help").stdout
     assert re.fullmatch(r"ibdk-testpmd \d+\.\d+\.\d+\n", run("ibdk-testpmd", "--version").stdout)
