@@ -113,7 +113,9 @@ demo)
         configure false
         build apps/testpmd/ibdk-testpmd
     } >&2
-    exec "$build_dir/bin/ibdk-testpmd" --sim mlx5,mlx5 --pkeys 8 --count 1000000 "${@:2}"
+    length=(--count 1000000)
+    [[ $* != *--duration* ]] || length=()
+    exec "$build_dir/bin/ibdk-testpmd" --sim mlx5,mlx5 --pkeys 8 "${length[@]}" "${@:2}"
     ;;
 test)
     {
