@@ -10,7 +10,9 @@ from figures import Row, table
 from programs import Context, Failure, progress
 
 # A benchmark is a function that measures and returns its rows.
-BENCHMARKS: dict[str, Callable[[Context], list[Row]]] = {"gsi": gsi.rows}
+BENCHMARKS: dict[str, Callable[[Context], list[Row]]] = {
+    "gsi": gsi.rows,
+}
 
 
 def parse() -> argparse.Namespace:

@@ -4,6 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 
+def number(value: float) -> str:
+    """Three significant digits, or every digit before the point."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 @dataclass(frozen=True)
 class Figure:
     """Several samples of one quantity."""
@@ -19,18 +24,19 @@ class Figure:
 
     def __str__(self) -> str:
         low, high = self.spread
-        return f"{self.median:,.0f}" + (f" ({low:,.0f} to {high:,.0f})" if low != high else "")
+        low_text, high_text = number(low), number(high)
+        return number(self.median) + (f" ({low_text} to {high_text})" * (low_text != high_text))
 
 
 @dataclass(frozen=True)
 class Row:
-    """One of our figures against a peer's, or against a limit."""
+    """One of our figures against a peer's, or against a limit. Some rows have no target."""
     name: str
     unit: str
     ours: Figure
     against: str
     peer: Figure
-    target: float
+    target: float | None = None
     setting: str = ""
     at_most: bool = False
 
@@ -39,7 +45,9 @@ class Row:
         return self.ours.median / self.peer.median
 
     @property
-    def met(self) -> bool:
+    def met(self) -> bool | None:
+        if self.target is None:
+            return None
         return self.ratio <= self.target if self.at_most else self.ratio >= self.target
 
     def as_json(self) -> dict[str, object]:
@@ -52,9 +60,12 @@ class Row:
         }
 
     def cells(self) -> list[str]:
-        target = f"{'at most' if self.at_most else 'at least'} {self.target:g}"
+        verdict = ["", ""]
+        if self.target is not None:
+            verdict = [f"{'at most' if self.at_most else 'at least'} {number(self.target)}",
+                       "yes" if self.met else "NO"]
         return [f"{self.name}, {self.unit}", str(self.ours), self.against, str(self.peer),
-                f"{self.ratio:.2f}", target, "yes" if self.met else "NO"]
+                number(self.ratio), *verdict]
 
 
 def interleave(rounds: int, *measures: Callable[[], float]) -> list[Figure]:
