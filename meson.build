@@ -2,7 +2,16 @@ project('ibdk', 'cpp',
     version: '0.1.0',
     license: 'BSD-3-Clause',
     meson_version: '>= 1.0',
-    default_options: ['cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false'],
+    default_options: [
+        'cpp_std=c++20',
+        'warning_level=2',
+        'optimization=2',
+        'debug=false',
+        # A folder is one translation unit: the standard headers are parsed once for all its files,
+        # and calls between them can be inlined.
+        'unity=on',
+        'unity_size=100',
+    ],
 )
 
 cpp = meson.get_compiler('cpp')
@@ -11,6 +20,8 @@ add_project_arguments(
     # Descriptors are filled with designated initialisers; the rest is zero on purpose.
     '-Wno-missing-field-initializers',
     cpp.get_supported_arguments('-fno-semantic-interposition', '-fno-plt'),
+    # In a unity build GCC takes each source for a header, and objects to its private types.
+    cpp.get_supported_arguments('-Wno-subobject-linkage'),
     language: 'cpp',
 )
 
@@ -25,7 +36,8 @@ foreach header : ['infiniband/verbs.h', 'infiniband/umad_types.h']
     cpp.has_header(header, required: true)
 endforeach
 
-ibdk_sources = []
+# Each folder adds `ibdk_parts += {'NAME': files(...)}`.
+ibdk_parts = {}
 ibdk_deps = [dpdk, fmt, threads]
 subdir('lib/base')
 subdir('lib/wire')
@@ -38,8 +50,12 @@ subdir('lib/mad')
 subdir('lib/demux')
 subdir('lib/poll')
 subdir('drivers')
-libibdk = shared_library('ibdk', ibdk_sources,
-    include_directories: includes,
+parts = []
+foreach name, sources : ibdk_parts
+    parts += static_library(name, sources, include_directories: includes, dependencies: ibdk_deps)
+endforeach
+libibdk = shared_library('ibdk',
+    link_whole: parts,
     dependencies: ibdk_deps,
     version: meson.project_version(),
     install: true,

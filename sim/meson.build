@@ -1,4 +1,4 @@
-sim_sources = files(
+sim_parts = {'core': files(
     'chip_type.cpp',
     'console.cpp',
     'console_arguments.cpp',
@@ -6,7 +6,7 @@ sim_sources = files(
     'core.cpp',
     'simulation.cpp',
     'text.cpp',
-)
+)}
 sim_deps = [ibdk, json]
 subdir('pci')
 subdir('fabric')
@@ -15,7 +15,12 @@ subdir('connectx')
 subdir('mlx5')
 subdir('hfi1')
 subdir('mlx4')
-libibdk_sim = shared_library('ibdk-sim', sim_sources,
+parts = []
+foreach name, sources : sim_parts
+    parts += static_library(name, sources, dependencies: sim_deps)
+endforeach
+libibdk_sim = shared_library('ibdk-sim',
+    link_whole: parts,
     dependencies: sim_deps,
     version: meson.project_version(),
     install: true,

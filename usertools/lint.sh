@@ -15,13 +15,12 @@ fi
 mapfile -t files <<<"$listing"
 cd "$source_dir"
 
-cpp=() units=() shell=() python=() typed=()
+cpp=() shell=() python=() typed=()
 for file in "${files[@]}"; do
     [[ -f $file ]] || continue
     IFS= read -r first_line <"$file" || true
     case $file:$first_line in
-    *.cpp:* | *.c:*) cpp+=("$file") units+=("$file") ;;
-    *.hpp:*) cpp+=("$file") ;;
+    *.cpp:* | *.hpp:*) cpp+=("$file") ;;
     *.sh:* | *:'#!'*sh) shell+=("$file") ;;
     *.py:* | *:'#!'*python*)
         python+=("$file")
@@ -29,6 +28,13 @@ for file in "${files[@]}"; do
         ;;
     esac
 done
+
+# The build's translation units that hold one of the files, or a source of its folder.
+units=()
+if ((${#cpp[@]})); then
+    listing=$(/usr/bin/python3 usertools/translation_units.py "$build_dir" "${cpp[@]}")
+    [[ -z $listing ]] || mapfile -t units <<<"$listing"
+fi
 
 failed=()
 
@@ -42,7 +48,8 @@ check() {
 # Headers are checked through the sources that include them.
 tidy() {
     printf '%s\0' "$@" |
-        xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p "$build_dir" --quiet 2>&1 |
+        xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p "$build_dir" --quiet \
+            --config-file=.clang-tidy 2>&1 |
         sed '/^[0-9]* warnings\? generated\.$/d'
 }
 

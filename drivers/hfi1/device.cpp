@@ -31,9 +31,9 @@ constexpr Limits limits{.max_qp = Engine::max_qps,
                         .max_dest_rd_atomic = transport::max_rd_atomic,
                         .max_fast_region_pages = max_fast_region_pages};
 
-class Device final : public driver::BusDevice, public QpDump {
+class Adapter final : public driver::BusDevice, public QpDump {
 public:
-    Device(std::unique_ptr<pci::Function> function, const DeviceOptions& options)
+    Adapter(std::unique_ptr<pci::Function> function, const DeviceOptions& options)
         : chip_(std::move(function)), port_(chip_, options.trace) {
         const auto& version = port_.link().dc8051().version();
         info_ = identity();
@@ -147,7 +147,7 @@ std::string_view product_name(std::uint16_t vendor_id, std::uint16_t device_id) 
 
 std::shared_ptr<ibdk::Device> open(std::unique_ptr<pci::Function> function,
                                    const DeviceOptions& options) {
-    return std::make_shared<Device>(std::move(function), options);
+    return std::make_shared<Adapter>(std::move(function), options);
 }
 
 }  // namespace ibdk::hfi1

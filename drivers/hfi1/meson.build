@@ -1,5 +1,5 @@
 subdir('agents')
-ibdk_sources += files(
+ibdk_parts += {'hfi1': files(
     'channel.cpp',
     'chip.cpp',
     'cq.cpp',
@@ -23,4 +23,4 @@ ibdk_sources += files(
     'send_queue.cpp',
     'transmitter.cpp',
     'tuning.cpp',
-)
+)}

@@ -26,7 +26,7 @@ constexpr std::uint8_t sets_rx_emphasis = 0x02;
 constexpr std::uint8_t sets_tx_equalization = 0x04;
 constexpr std::uint8_t adapts_tx_equalization = 0x08;
 
-struct Channel {
+struct CableTuning {
     Tuning method = Tuning::passive;
     unsigned attenuation = 0;
     std::optional<std::uint8_t> module_features;
@@ -42,8 +42,8 @@ public:
         options_ = module_.read(qsfp::equalizer_options);
     }
 
-    Channel tune() const {
-        Channel channel;
+    CableTuning tune() const {
+        CableTuning channel;
         channel.module_features =
             (identifier_ & has_rx_cdr) << 3 | (identifier_ & has_tx_cdr) << 2 |
             (options_ & sets_rx_emphasis) << 1 | (options_ & sets_tx_equalization);
@@ -65,7 +65,7 @@ private:
         return (identifier_ & 3) != 0 ? (identifier_ & 3) + 4 : (identifier_ >> 6) + 1;
     }
 
-    void tune_active(Channel& channel) const {
+    void tune_active(CableTuning& channel) const {
         module_.write(qsfp::tx_disable, 0xf);
         if (power_class() > platform_.max_power_class)
             fail(std::errc::not_supported,
@@ -157,7 +157,7 @@ private:
     std::uint8_t options_ = 0;
 };
 
-Channel prepare_channel(const Chip& chip, const Platform& platform) {
+CableTuning prepare_channel(const Chip& chip, const Platform& platform) {
     const PortType type = platform.port_type;
     if (type == PortType::disconnected)
         fail(std::errc::not_connected, "{}: the board leaves its port unconnected",
@@ -177,7 +177,7 @@ void tune_link(const Chip& chip, Dc8051& dc8051, const Platform& platform) {
     using Method = hw::config::LinkTuningParameters;
     using Loss = hw::config::ChannelLossSettings;
     using Module = hw::config::DcHostCommSettings;
-    const Channel channel = prepare_channel(chip, platform);
+    const CableTuning channel = prepare_channel(chip, platform);
     const std::uint8_t loss = std::min(channel.attenuation, 255U);
     dc8051.write(dc8051.read<Method>().set(Method::tuning_method, channel.method));
     if (channel.module_features)

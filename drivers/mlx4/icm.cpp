@@ -13,7 +13,7 @@ using hw::DevCap;
 using hw::InitHca;
 
 /// Linux's unit of backing.
-constexpr std::uint64_t chunk_size = 256 * 1024;
+constexpr std::uint64_t icm_chunk_size = 256 * 1024;
 
 Icm::Counts choose_counts(const DevCap& cap) {
     const auto at_most = [&](unsigned log_wanted, auto log_limit) {
@@ -127,7 +127,7 @@ InitHca Icm::describe() const {
 
 std::byte* Icm::back(Kind kind, std::uint64_t index) {
     const Table& table = tables_[kind];
-    const std::uint64_t size = std::min(chunk_size, table.size());
+    const std::uint64_t size = std::min(icm_chunk_size, table.size());
     const std::uint64_t address = table.base + index * table.entry_size;
     const auto [chunk, is_new] =
         chunks_.try_emplace(address & -size, commands_, address & -size, size);

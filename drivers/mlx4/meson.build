@@ -1,4 +1,4 @@
-ibdk_sources += files(
+ibdk_parts += {'mlx4': files(
     'command_register.cpp',
     'cq.cpp',
     'device.cpp',
@@ -19,4 +19,4 @@ ibdk_sources += files(
     'srq.cpp',
     'uar.cpp',
     'wqe_sizes.cpp',
-)
+)}

@@ -1,4 +1,4 @@
-ibdk_sources += files(
+ibdk_parts += {'mlx5': files(
     'capabilities.cpp',
     'command.cpp',
     'command_queue.cpp',
@@ -21,4 +21,4 @@ ibdk_sources += files(
     'uar.cpp',
     'vport.cpp',
     'wqe_sizes.cpp',
-)
+)}

@@ -1,1 +1,1 @@
-ibdk_sources += files('buffer.cpp', 'clock.cpp', 'fail.cpp', 'log.cpp')
+ibdk_parts += {'base': files('buffer.cpp', 'clock.cpp', 'fail.cpp', 'log.cpp')}

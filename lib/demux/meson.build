@@ -1,4 +1,4 @@
-ibdk_sources += files(
+ibdk_parts += {'demux': files(
     'alias_guids.cpp',
     'demultiplexer.cpp',
     'link.cpp',
@@ -7,4 +7,4 @@ ibdk_sources += files(
     'slave.cpp',
     'slave_device.cpp',
     'tunnel_qp.cpp',
-)
+)}

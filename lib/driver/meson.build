@@ -1,2 +1,2 @@
 # What drivers share.
-ibdk_sources += files('bus.cpp', 'dma.cpp', 'record_pool.cpp', 'send_rules.cpp', 'sma_query.cpp')
+ibdk_parts += {'driver': files('bus.cpp', 'dma.cpp', 'record_pool.cpp', 'send_rules.cpp', 'sma_query.cpp')}

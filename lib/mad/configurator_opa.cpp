@@ -10,16 +10,14 @@ namespace {
 
 namespace opa = wire::opa;
 using opa::BufferControl;
-using opa::NodeInfo;
-using opa::PortInfo;
 using opa::PortStates;
 using wire::LinkState;
 
 constexpr unsigned management_vl = 15;
 constexpr std::uint8_t mtu_8192 = 6;
 
-LinkState state_of(const PortInfo& info) {
-    return info[PortInfo::states].get(PortStates::port_state);
+LinkState state_of(const opa::PortInfo& info) {
+    return info[opa::PortInfo::states].get(PortStates::port_state);
 }
 
 }  // namespace
@@ -28,9 +26,9 @@ OmniPathCable::OmniPathCable(Service& service, std::function<void()> progress)
     : smps_(service, std::move(progress)),
       clock_(service.device().clock()),
       name_(port_name(service)) {
-    const End local{{}, smps_.get<NodeInfo>({}, UMAD_SM_ATTR_NODE_INFO), read_port({})};
-    if (local.info.get(PortInfo::neighbor_is_switch)) {
-        const std::uint32_t manager_lid = local.info.get(PortInfo::master_sm_lid);
+    const End local{{}, smps_.get<opa::NodeInfo>({}, UMAD_SM_ATTR_NODE_INFO), read_port({})};
+    if (local.info.get(opa::PortInfo::neighbor_is_switch)) {
+        const std::uint32_t manager_lid = local.info.get(opa::PortInfo::master_sm_lid);
         if (manager_lid == 0)
             fail(std::errc::not_supported,
                  "{} is cabled to an Omni-Path switch, which needs a fabric manager: run opafm",
@@ -39,7 +37,7 @@ OmniPathCable::OmniPathCable(Service& service, std::function<void()> progress)
         return;
     }
     const Route route{service.port().number()};
-    const auto neighbour = smps_.try_get<NodeInfo>(route, UMAD_SM_ATTR_NODE_INFO);
+    const auto neighbour = smps_.try_get<opa::NodeInfo>(route, UMAD_SM_ATTR_NODE_INFO);
     if (!neighbour) {
         warnings_.push_back(name_ + " is left out: the other end of its cable does not answer");
         return;
@@ -48,7 +46,7 @@ OmniPathCable::OmniPathCable(Service& service, std::function<void()> progress)
     for (std::size_t side = 0; side < 2; ++side) {
         End& end = ends_[side];
         end.lid = end.guid() < ends_[side ^ 1].guid() ? Lid{1} : Lid{2};
-        if ((end.info.get(PortInfo::capability_mask) & wire::port_capability::is_sm) != 0)
+        if ((end.info.get(opa::PortInfo::capability_mask) & wire::port_capability::is_sm) != 0)
             manager_ = fmt::format("a fabric manager runs on port {:#018x}", raw(end.guid()));
     }
 }
@@ -60,8 +58,8 @@ std::vector<EndPort> OmniPathCable::ports() const {
     return ports;
 }
 
-PortInfo OmniPathCable::read_port(const Route& route) {
-    return smps_.get<PortInfo>(route, UMAD_SM_ATTR_PORT_INFO, opa::one_block);
+opa::PortInfo OmniPathCable::read_port(const Route& route) {
+    return smps_.get<opa::PortInfo>(route, UMAD_SM_ATTR_PORT_INFO, opa::one_block);
 }
 
 wire::PkeyBlock OmniPathCable::block_for(const End& end, std::span<const Pkey> table) {
@@ -71,7 +69,7 @@ wire::PkeyBlock OmniPathCable::block_for(const End& end, std::span<const Pkey> t
         if (std::ranges::count(keys, needed) == 0)
             keys.push_back(needed);
     const std::size_t room =
-        std::min<std::size_t>(end.node.get(NodeInfo::partition_cap), wire::PkeyBlock::entries);
+        std::min<std::size_t>(end.node.get(opa::NodeInfo::partition_cap), wire::PkeyBlock::entries);
     if (keys.size() > room)
         reject("port {:#018x} has room for {} P_Keys, 0x7fff and 0xffff among them, not {}",
                raw(end.guid()), room, keys.size());
@@ -104,7 +102,7 @@ void OmniPathCable::configure(const PkeyPolicy& pkeys) {
     for (const End& end : ends_) {
         // Each end says that it is Armed by an idle message, without which the other stays so.
         if (!wait_until(clock_, std::chrono::seconds(10), [&] {
-                return read_port(end.route)[PortInfo::states].get(PortStates::neighbor_normal);
+                return read_port(end.route)[opa::PortInfo::states].get(PortStates::neighbor_normal);
             }))
             fail(std::errc::timed_out, "{}: port {:#018x} never heard that its neighbour is Armed",
                  name_, raw(end.guid()));
@@ -112,36 +110,36 @@ void OmniPathCable::configure(const PkeyPolicy& pkeys) {
     }
 }
 
-void OmniPathCable::write_port(const End& end, const std::function<void(PortInfo&)>& change) {
-    PortInfo info = read_port(end.route);
+void OmniPathCable::write_port(const End& end, const std::function<void(opa::PortInfo&)>& change) {
+    opa::PortInfo info = read_port(end.route);
     // Zero leaves each of these as it is.
-    info[PortInfo::states] = {};
-    info.set(PortInfo::link_width_enabled, 0)
-        .set(PortInfo::link_speed_enabled, 0)
-        .set(PortInfo::crc_modes_enabled, 0)
-        .set(PortInfo::operational_vls, 0)
-        .set(PortInfo::link_init_reason, 0);
+    info[opa::PortInfo::states] = {};
+    info.set(opa::PortInfo::link_width_enabled, 0)
+        .set(opa::PortInfo::link_speed_enabled, 0)
+        .set(opa::PortInfo::crc_modes_enabled, 0)
+        .set(opa::PortInfo::operational_vls, 0)
+        .set(opa::PortInfo::link_init_reason, 0);
     change(info);
     smps_.set(end.route, UMAD_SM_ATTR_PORT_INFO, opa::one_block | opa::start_of_configuration,
               info);
 }
 
 void OmniPathCable::set_up_port(const End& end, const End& peer) {
-    write_port(end, [&](PortInfo& info) {
-        info.set(PortInfo::lid, raw(end.lid))
-            .set(PortInfo::lmc, 0)
-            .set(PortInfo::gid_prefix, link_local_prefix)
-            .set(PortInfo::master_sm_lid, raw(ends_.front().lid))
-            .set(PortInfo::master_sm_sl, 0)
-            .set(PortInfo::subnet_timeout, subnet_timeout);
+    write_port(end, [&](opa::PortInfo& info) {
+        info.set(opa::PortInfo::lid, raw(end.lid))
+            .set(opa::PortInfo::lmc, 0)
+            .set(opa::PortInfo::gid_prefix, link_local_prefix)
+            .set(opa::PortInfo::master_sm_lid, raw(ends_.front().lid))
+            .set(opa::PortInfo::master_sm_sl, 0)
+            .set(opa::PortInfo::subnet_timeout, subnet_timeout);
         if (state_of(end.info) != LinkState::init)
             return;
         // A port is Armed only if the lanes that have an MTU are those that have credits.
-        info.set(PortInfo::operational_vls, 1);
+        info.set(opa::PortInfo::operational_vls, 1);
         for (unsigned vl = 1; vl < management_vl; ++vl)
             info.set_mtu(vl, 0);
-        info.set_mtu(0, std::min({mtu_8192, end.info.get(PortInfo::mtu_cap),
-                                  peer.info.get(PortInfo::mtu_cap)}));
+        info.set_mtu(0, std::min({mtu_8192, end.info.get(opa::PortInfo::mtu_cap),
+                                  peer.info.get(opa::PortInfo::mtu_cap)}));
     });
 }
 
@@ -156,9 +154,9 @@ void OmniPathCable::set_up_lanes(const End& end, const End& peer) {
     smps_.set(end.route, opa::attribute::sc_to_vlnt, opa::one_block, lanes);
 
     // It is the peer's buffer, but Linux's SMA checks the sum against its own.
-    const std::uint16_t space = std::min(end.info.get(PortInfo::overall_buffer_space),
-                                         peer.info.get(PortInfo::overall_buffer_space));
-    const std::uint16_t management = peer.info.get(PortInfo::vl15_init);
+    const std::uint16_t space = std::min(end.info.get(opa::PortInfo::overall_buffer_space),
+                                         peer.info.get(opa::PortInfo::overall_buffer_space));
+    const std::uint16_t management = peer.info.get(opa::PortInfo::vl15_init);
     if (space <= management)
         fail(std::errc::protocol_error, "{}: port {:#018x} offers no buffer space for data", name_,
              raw(peer.guid()));
@@ -171,8 +169,9 @@ void OmniPathCable::set_up_lanes(const End& end, const End& peer) {
 void OmniPathCable::advance(const End& end, LinkState from, LinkState to) {
     if (state_of(read_port(end.route)) != from)
         return;
-    write_port(end,
-               [to](PortInfo& info) { info[PortInfo::states].set(PortStates::port_state, to); });
+    write_port(end, [to](opa::PortInfo& info) {
+        info[opa::PortInfo::states].set(PortStates::port_state, to);
+    });
     // Linux's SMA answers with a good status even if it could not make the move.
     if (state_of(read_port(end.route)) < to)
         fail(std::errc::io_error, "{}: port {:#018x} did not become {}", name_, raw(end.guid()),

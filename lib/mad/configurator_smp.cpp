@@ -53,7 +53,7 @@ bool SmpClient::exchange(std::uint8_t method, const Route& route, std::uint16_t 
         .set(MadHeader::attr_id, id)
         .set(MadHeader::attr_mod, modifier);
     if (omni_path())
-        direct(wire::opa::Smp::at(request.data()), route, wire::opa::permissive_lid);
+        direct(wire::opa::Smp::at(request.data()), route, wire::opa::permissive_lid_32);
     else
         direct(Smp::at(request.data()), route, permissive_lid);
     std::ranges::copy(data, request.begin() + data_offset());

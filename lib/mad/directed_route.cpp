@@ -10,7 +10,7 @@ bool permissive(Lid lid) noexcept {
 }
 
 bool permissive(std::uint32_t lid) noexcept {
-    return lid == wire::opa::permissive_lid;
+    return lid == wire::opa::permissive_lid_32;
 }
 
 template <class Smp>

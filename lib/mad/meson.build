@@ -1,4 +1,4 @@
-ibdk_sources += files(
+ibdk_parts += {'mad': files(
     'agent_table.cpp',
     'channel.cpp',
     'configurator.cpp',
@@ -22,4 +22,4 @@ ibdk_sources += files(
     'sa_records.cpp',
     'sa_registrar.cpp',
     'service.cpp',
-)
+)}

@@ -8,8 +8,8 @@ namespace {
 using namespace std::chrono_literals;
 
 // Between failed attempts, as in IPoIB.
-constexpr Clock::Duration shortest_pause = 1s;
-constexpr Clock::Duration longest_pause = 16s;
+constexpr Clock::Duration shortest_retry = 1s;
+constexpr Clock::Duration longest_retry = 16s;
 constexpr Clock::Duration never = Clock::Duration::max();
 
 }  // namespace
@@ -82,7 +82,7 @@ void Registrar::attempt(Entry& entry, const std::shared_ptr<Holder>& holder) {
         if (!asker)
             return;
         asker->pause = status ? Clock::Duration{}
-                              : std::clamp(asker->pause * 2, shortest_pause, longest_pause);
+                              : std::clamp(asker->pause * 2, shortest_retry, longest_retry);
         if (!status)
             asker->due = std::min(asker->due, clock_.now() + asker->pause);
         asker->wish.changed(status, records);

@@ -1,8 +1,8 @@
-ibdk_sources += files(
+ibdk_parts += {'pci': files(
     'bar_mapper.cpp',
     'dma_space.cpp',
     'group.cpp',
     'iova_space.cpp',
     'sysfs.cpp',
     'vfio_function.cpp',
-)
+)}

@@ -1,4 +1,4 @@
-ibdk_sources += files(
+ibdk_parts += {'qp': files(
     'device.cpp',
     'memory.cpp',
     'names.cpp',
@@ -7,4 +7,4 @@ ibdk_sources += files(
     'qp_transitions.cpp',
     'queue_pair.cpp',
     'xrc_domain.cpp',
-)
+)}

@@ -1,4 +1,4 @@
-ibdk_sources += files(
+ibdk_parts += {'transport': files(
     'context.cpp',
     'datagram.cpp',
     'queue_pair.cpp',
@@ -8,4 +8,4 @@ ibdk_sources += files(
     'responder.cpp',
     'segmentation.cpp',
     'unreliable.cpp',
-)
+)}

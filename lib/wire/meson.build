@@ -1,2 +1,2 @@
-ibdk_sources += files('capture.cpp', 'crc.cpp', 'crc_clmul.cpp', 'packet.cpp')
+ibdk_parts += {'wire': files('capture.cpp', 'crc.cpp', 'crc_clmul.cpp', 'packet.cpp')}
 ibdk_deps += [dependency('libisal'), dependency('pcap')]

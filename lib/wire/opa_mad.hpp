@@ -11,7 +11,7 @@ namespace ibdk::wire::opa {
 inline constexpr std::uint8_t version = 0x80;
 /// The largest. A MAD is only as long as its content.
 inline constexpr std::size_t mad_size = 2048;
-inline constexpr std::uint32_t permissive_lid = 0xffff'ffff;
+inline constexpr std::uint32_t permissive_lid_32 = 0xffff'ffff;
 inline constexpr Pkey limited_management_pkey{0x7fff};
 
 inline bool is_opa(const MadHeader& header) noexcept {

@@ -1,1 +1,1 @@
-sim_sources += files('receive_counter.cpp', 'refusal.cpp')
+sim_parts += {'connectx': files('receive_counter.cpp', 'refusal.cpp')}

@@ -1,4 +1,4 @@
-sim_sources += files(
+sim_parts += {'fabric': files(
     'adapter_node.cpp',
     'cable.cpp',
     'cable_channel.cpp',
@@ -20,4 +20,4 @@ sim_sources += files(
     'subnet_setup.cpp',
     'switch_node.cpp',
     'traps.cpp',
-)
+)}

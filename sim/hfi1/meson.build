@@ -1,4 +1,4 @@
-sim_sources += files(
+sim_parts += {'hfi1': files(
     'adapter.cpp',
     'asic.cpp',
     'board.cpp',
@@ -18,4 +18,4 @@ sim_sources += files(
     'sdma_engine.cpp',
     'send_checks.cpp',
     'send_context.cpp',
-)
+)}

@@ -1,4 +1,4 @@
-sim_sources += files(
+sim_parts += {'mlx4': files(
     'adapter.cpp',
     'commands.cpp',
     'firmware.cpp',
@@ -10,4 +10,4 @@ sim_sources += files(
     'qp_transitions.cpp',
     'queues.cpp',
     'send_ring.cpp',
-)
+)}

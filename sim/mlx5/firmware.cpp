@@ -13,7 +13,7 @@ namespace {
 using hw::Command;
 
 /// Like real firmware's, a syndrome tells one cause of a status from another.
-std::uint32_t syndrome_of(std::string_view reason) noexcept {
+std::uint32_t syndrome_for_reason(std::string_view reason) noexcept {
     return std::hash<std::string_view>()(reason) & 0xff'ffff;
 }
 
@@ -41,7 +41,7 @@ bool Firmware::execute(Request& request, Clock::Duration now, bool may_wait) {
         std::fill(request.output.begin(), request.output.end(), std::byte{});
         request.out<hw::CommandOut>()
             .set(hw::CommandOut::status, status)
-            .set(hw::CommandOut::syndrome, syndrome_of(reason));
+            .set(hw::CommandOut::syndrome, syndrome_for_reason(reason));
         if (!refusal.rule().empty())
             chip_.violation(refusal.rule(), "{}: {}", to_string(request.opcode()), refusal.what());
     }

@@ -1,4 +1,4 @@
-sim_sources += files(
+sim_parts += {'mlx5': files(
     'adapter.cpp',
     'capabilities.cpp',
     'chip_type.cpp',
@@ -28,4 +28,4 @@ sim_sources += files(
     'srq.cpp',
     'umr.cpp',
     'wqe_view.cpp',
-)
+)}

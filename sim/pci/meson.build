@@ -1,8 +1,8 @@
-sim_sources += files(
+sim_parts += {'pci': files(
     'chip.cpp',
     'config_space.cpp',
     'dma.cpp',
     'local_function.cpp',
     'msix_table.cpp',
     'violations.cpp',
-)
+)}

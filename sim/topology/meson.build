@@ -1,8 +1,8 @@
-sim_sources += files(
+sim_parts += {'topology': files(
     'draft.cpp',
     'generate.cpp',
     'link_rate.cpp',
     'reader.cpp',
     'syntax.cpp',
     'text_file.cpp',
-)
+)}

@@ -8,7 +8,6 @@ namespace ibdk::test {
 namespace {
 
 namespace opa = wire::opa;
-using opa::PortInfo;
 using opa::PortStates;
 
 constexpr std::uint16_t invalid = UMAD_STATUS_INVALID_ATTR_VALUE;
@@ -63,10 +62,10 @@ protected:
             std::uint32_t modifier = opa::one_block) {
         return ask(UMAD_CLASS_SUBN_LID_ROUTED, UMAD_METHOD_SET, attribute, modifier, data);
     }
-    PortInfo port_info() {
+    opa::PortInfo port_info() {
         EXPECT_EQ(get(UMAD_SM_ATTR_PORT_INFO), 0);
-        reply.resize(PortInfo::size);
-        return PortInfo::at(reply.data());
+        reply.resize(opa::PortInfo::size);
+        return opa::PortInfo::at(reply.data());
     }
 
     std::uint64_t m_key = 0;
@@ -123,10 +122,11 @@ TEST_F(OmniPath, RmppSegmentsHave2048Bytes) {
 }
 
 TEST_F(OmniPath, ABadSetIsRefusedAndChangesNothing) {
-    const PortInfo before = port_info();
-    PortInfo info = before;
-    EXPECT_EQ(set(UMAD_SM_ATTR_PORT_INFO, info.set(PortInfo::lid, 0).bytes()), invalid);
-    info.set(PortInfo::lid, 9)[PortInfo::states].set(PortStates::port_state, wire::LinkState::init);
+    const opa::PortInfo before = port_info();
+    opa::PortInfo info = before;
+    EXPECT_EQ(set(UMAD_SM_ATTR_PORT_INFO, info.set(opa::PortInfo::lid, 0).bytes()), invalid);
+    info.set(opa::PortInfo::lid, 9)[opa::PortInfo::states].set(PortStates::port_state,
+                                                               wire::LinkState::init);
     EXPECT_EQ(set(UMAD_SM_ATTR_PORT_INFO, info.bytes()), invalid);
     EXPECT_EQ(set(UMAD_SM_ATTR_PORT_INFO, before.bytes().first(100)), invalid);
     EXPECT_EQ(set(UMAD_SM_ATTR_PKEY_TABLE, wire::PkeyBlock{}.bytes()), invalid);
@@ -140,19 +140,19 @@ TEST_F(OmniPath, ABadSetIsRefusedAndChangesNothing) {
 }
 
 TEST_F(OmniPath, AnMKeyProtectsThePortUntilItsLeaseRunsOut) {
-    PortInfo info = port_info();
-    info.set(PortInfo::m_key, 7)
-        .set(PortInfo::m_key_protect_bits, 2)
-        .set(PortInfo::m_key_lease_period, 1);
+    opa::PortInfo info = port_info();
+    info.set(opa::PortInfo::m_key, 7)
+        .set(opa::PortInfo::m_key_protect_bits, 2)
+        .set(opa::PortInfo::m_key_lease_period, 1);
     ASSERT_EQ(set(UMAD_SM_ATTR_PORT_INFO, info.bytes()), 0);
     EXPECT_EQ(get(UMAD_SM_ATTR_PORT_INFO), -1);
     m_key = 7;
-    EXPECT_EQ(port_info().get(PortInfo::m_key_violations), 1);
+    EXPECT_EQ(port_info().get(opa::PortInfo::m_key_violations), 1);
 
     m_key = 0;
     EXPECT_EQ(set(UMAD_SM_ATTR_PORT_INFO, info.bytes()), -1);
     run_for(1100ms);
-    EXPECT_EQ(port_info().get(PortInfo::m_key), 7U);
+    EXPECT_EQ(port_info().get(opa::PortInfo::m_key), 7U);
 }
 
 TEST_F(OmniPath, AnAggregateIsAnsweredUpToItsFirstBadPart) {

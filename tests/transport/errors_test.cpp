@@ -10,9 +10,6 @@ using testing::IsEmpty;
 using wire::Bth;
 using wire::Operation;
 
-constexpr ibv_wc_status ok = IBV_WC_SUCCESS;
-constexpr ibv_wc_status flushed = IBV_WC_WR_FLUSH_ERR;
-
 wire::BaseHeader rc(Operation operation, std::uint32_t psn = 0) {
     return {.opcode = make_opcode(wire::Service::rc, operation), .psn = psn};
 }

@@ -141,6 +141,9 @@ private:
     std::deque<Bytes> held_for_b_;
 };
 
+inline constexpr ibv_wc_status ok = IBV_WC_SUCCESS;
+inline constexpr ibv_wc_status flushed = IBV_WC_WR_FLUSH_ERR;
+
 inline SendWork send(std::uint64_t length) {
     return {.length = length};
 }

@@ -12,8 +12,6 @@ using testing::IsEmpty;
 using wire::Aeth;
 using wire::Bth;
 
-constexpr ibv_wc_status ok = IBV_WC_SUCCESS;
-
 struct Rc : testing::Test, Link {};
 
 TEST(Timers, HaveTheValuesOfTheSpecification) {

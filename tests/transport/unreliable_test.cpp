@@ -10,9 +10,6 @@ using wire::Bth;
 using wire::Deth;
 using wire::Lrh;
 
-constexpr ibv_wc_status ok = IBV_WC_SUCCESS;
-constexpr ibv_wc_status flushed = IBV_WC_WR_FLUSH_ERR;
-
 struct Uc : testing::Test, Link {
     Uc() : Link({.type = QpType::uc}) {}
 };
