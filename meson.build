@@ -22,6 +22,8 @@ add_project_arguments(
     cpp.get_supported_arguments('-fno-semantic-interposition', '-fno-plt'),
     # In a unity build GCC takes each source for a header, and objects to its private types.
     cpp.get_supported_arguments('-Wno-subobject-linkage'),
+    # clang 19 blames callers of std::stable_sort for what libstdc++ 12 uses inside it.
+    cpp.get_id() == 'clang' ? '-Wno-deprecated-declarations' : [],
     language: 'cpp',
 )
 
