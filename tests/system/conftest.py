@@ -47,7 +47,7 @@ def run_command(*words, status=0, timeout=120, input="", text=True, **options):
     __tracebackhide__ = True
     command = [str(word) for word in words]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-                          stderr=subprocess.PIPE, start_new_session=True,
+                          stderr=subprocess.PIPE, process_group=0,
                           errors="replace" if text else None, **options) as process:
         try:
             stdout, stderr = process.communicate(input or None, timeout=timeout)
