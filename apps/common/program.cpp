@@ -1,5 +1,7 @@
 #include "apps/common/program.hpp"
 
+#include "apps/common/progress.hpp"
+
 #include <atomic>
 #include <csignal>
 #include <cstdint>
@@ -57,6 +59,7 @@ int run_program(std::string_view name, const std::function<int()>& body) noexcep
 }
 
 void write_note(std::string_view text) noexcept {
+    Progress::erase();
     // Keeps the two streams in order when they go to one place.
     std::fflush(stdout);
     std::fprintf(stderr, "%.*s: %.*s\n", static_cast<int>(program_name.size()), program_name.data(),

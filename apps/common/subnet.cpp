@@ -3,6 +3,7 @@
 #include <ibdk/mad.hpp>
 
 #include "apps/common/adapters.hpp"
+#include "apps/common/progress.hpp"
 #include "lib/base/fail.hpp"
 
 #include <algorithm>
@@ -54,7 +55,8 @@ bool wait_until_active(Adapters& adapters, std::span<mad::Service* const> servic
     Clock& clock = adapters.clock();
     const Clock::Duration start = clock.now();
     bool noted = false;
-    for (;;) {
+    Progress progress([] { return "waiting for the ports to become Active"; });
+    for (;; progress.update()) {
         adapters.poll_events();
         std::size_t work = adapters.step() ? 1 : 0;
         for (mad::Service* service : services)

@@ -1,6 +1,7 @@
 #include "apps/guest/session.hpp"
 
 #include "apps/common/program.hpp"
+#include "apps/common/progress.hpp"
 #include "lib/base/fail.hpp"
 
 #include <array>
@@ -22,8 +23,11 @@ Session::End Session::run(std::optional<Clock::Duration> time_limit) {
         deadline = std::min(deadline, clock.now() + grace);
     };
 
+    app::Progress booting([] { return "booting the guest"; });
     while (!status_ && machine_.running() && clock.now() < deadline) {
         serve();
+        if (!started_)
+            booting.update();
         if (end != End::timed_out)
             continue;
         if (simulation_.violation_count() != 0) {
@@ -81,6 +85,7 @@ void Session::forward_input() {
 void Session::take_frames() {
     std::string& received = machine_.port().input();
     while (const auto frame = Frame::decode(received)) {
+        app::Progress::erase();
         if (frame->kind == Frame::Kind::started)
             started_ = true;
         else if (frame->kind == Frame::Kind::exited)
