@@ -122,6 +122,25 @@ struct Adapters::State {
             ports.push_back({device, &device->port(number)});
     }
 
+    /// Adapters that nobody asked for by name are left out if their driver does not support them
+    /// as they are, such as in Ethernet mode. Returns why each was.
+    std::vector<Error> bring_up_all(const AdapterOptions& options) {
+        std::vector<Error> refusals;
+        for (auto& function : open_functions(options)) {
+            try {
+                bring_up(std::move(function), options);
+            } catch (const Error& error) {
+                const bool named = simulation || !options.addresses.empty();
+                if (named || error.code() != std::errc::not_supported)
+                    throw;
+                refusals.push_back(error);
+            }
+        }
+        if (devices.empty())
+            throw Error(refusals.at(0));
+        return refusals;
+    }
+
     void check_violations() const {
         if constexpr (with_sim) {
             const std::size_t count = simulation ? simulation->violation_count() : 0;
@@ -137,8 +156,8 @@ Adapters::Adapters(const AdapterOptions& given) : state_(std::make_unique<State>
     const AdapterOptions options = checked(given);
     from_command_line("", [&] { state_->eal.emplace(options.eal); });
     try {
-        for (auto& function : state_->open_functions(options))
-            state_->bring_up(std::move(function), options);
+        for (const Error& refusal : state_->bring_up_all(options))
+            note("skipping {}", refusal.what());
         if (options.configures_subnet())
             state_->configured = from_command_line(
                 "--pkeys: ", [&] { return configure_subnet(*this, options.pkeys); });
