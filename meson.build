@@ -38,6 +38,18 @@ foreach header : ['infiniband/verbs.h', 'infiniband/umad_types.h']
     cpp.has_header(header, required: true)
 endforeach
 
+# Installed programs find the libraries from where they are, so the tree can be moved. Under /usr
+# the dynamic linker needs no help.
+python = find_program('python3')
+needs_rpath = get_option('prefix') != '/usr'
+program_rpath = not needs_rpath ? '' : '$ORIGIN' / run_command(
+    python, '-c', 'import os, sys; print(os.path.relpath(*sys.argv[1:]), end="")',
+    get_option('prefix') / get_option('libdir'), get_option('prefix') / get_option('bindir'),
+    check: true,
+).stdout()
+installed_program = {'install': true, 'install_rpath': program_rpath}
+doc_dir = get_option('datadir') / 'doc/ibdk'
+
 # Each folder adds `ibdk_parts += {'NAME': files(...)}`.
 ibdk_parts = {}
 ibdk_deps = [dpdk, fmt, threads]
@@ -64,19 +76,32 @@ libibdk = shared_library('ibdk',
 )
 ibdk = declare_dependency(
     link_with: libibdk, include_directories: includes, dependencies: [fmt, threads])
-install_subdir('include/ibdk', install_dir: get_option('includedir'))
-import('pkgconfig').generate(libibdk,
+install_subdir('include/ibdk',
+    install_dir: get_option('includedir'),
+    exclude_files: get_option('sim') ? [] : 'sim.hpp',
+)
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(libibdk,
     description: 'Poll-mode userspace drivers for InfiniBand',
     extra_cflags: '-std=c++20',
+    libraries: needs_rpath ? '-Wl,-rpath,${libdir}' : [],
 )
 
 subdir('lib/umad')
 if get_option('sim')
     subdir('sim')
+    pkgconfig.generate(libibdk_sim,
+        description: 'Simulated InfiniBand adapters and fabrics for ibdk',
+        requires: 'ibdk = ' + meson.project_version(),
+        extra_cflags: '-DIBDK_HAS_SIM',
+    )
 endif
 subdir('apps')
 subdir('examples')
 subdir('usertools')
+subdir('man')
+install_data('README.md', 'LICENSE', install_dir: doc_dir)
+install_subdir('doc', install_dir: doc_dir)
 if get_option('sim') and get_option('tests')
     subdir('tests')
 endif

@@ -1,7 +1,9 @@
 // Sends GSI requests on one partition, and answers them. The MADs are those of ibping, so either
 // end may be the stock tool. To build a copy, with sample.hpp beside it:
 //
-//     c++ gsi_ping.cpp $(pkg-config --cflags --libs ibdk) -libdk-sim
+//     c++ gsi_ping.cpp $(pkg-config --cflags --libs ibdk)
+//
+// For --sim and --plug, ask for ibdk-sim instead.
 #include "sample.hpp"
 
 #include <ibdk/configurator.hpp>
@@ -15,14 +17,19 @@ using namespace ibdk;
 using namespace std::chrono_literals;
 
 constexpr const char* usage = R"(Usage: ibdk-gsi-ping [OPTION]...
+
 With two adapters, the first pings the second. With one, it pings --lid, or else only answers.
+
+Options:
   -a BDF        an adapter bound to vfio-pci; may be repeated (default: all of them)
   --sim LIST    simulated adapters on one switch
   --plug NODE   a host of the fabric of ibdk-run
   --lid LID     the port to ping
   --pkey KEY    the partition (default: 0xffff)
   --count N     requests to send (default: 4)
-Example: ibdk-gsi-ping --sim mlx5,mlx5 --pkey 0x8001
+
+Examples:
+  $ ibdk-gsi-ping --sim mlx5,mlx5 --pkey 0x8001
 )";
 
 constexpr std::uint8_t ping_class = 0x32;

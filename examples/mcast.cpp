@@ -2,7 +2,9 @@
 // prints who else does. It goes on through changes of subnet manager and of the P_Key table. To
 // build a copy, with sample.hpp beside it:
 //
-//     c++ mcast.cpp $(pkg-config --cflags --libs ibdk) -libdk-sim
+//     c++ mcast.cpp $(pkg-config --cflags --libs ibdk)
+//
+// For --plug, ask for ibdk-sim instead.
 #include "sample.hpp"
 
 #include <ibdk/multicast.hpp>
@@ -16,13 +18,18 @@ using namespace ibdk;
 using namespace std::chrono_literals;
 
 constexpr const char* usage = R"(Usage: ibdk-mcast [OPTION]...
+
 Greets a partition's broadcast group, and prints the greetings of others. Needs a subnet manager.
+
+Options:
   -a BDF          an adapter bound to vfio-pci (default: the first)
   --plug NODE     a host of the fabric of ibdk-run
   --pkey KEY      the partition (default: 0xffff)
   --interval MS   between greetings (default: 1000)
   --count N       stop after hearing so many (default: at Ctrl-C)
-Example: ibdk-run --topology fat-tree:4 --opensm -- ibdk-mcast --plug host1
+
+Examples:
+  $ ibdk-run --topology fat-tree:4 --opensm -- ibdk-mcast --plug host1
 )";
 
 std::string describe(const multicast::Endpoint& endpoint) {

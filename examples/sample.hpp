@@ -4,8 +4,10 @@
 #include <ibdk/device.hpp>
 #include <ibdk/eal.hpp>
 #include <ibdk/error.hpp>
-#include <ibdk/sim.hpp>
 #include <ibdk/vfio.hpp>
+#ifdef IBDK_HAS_SIM
+#include <ibdk/sim.hpp>
+#endif
 
 #include <csignal>
 #include <cstdio>
@@ -75,8 +77,8 @@ inline std::vector<std::shared_ptr<ibdk::Device>> open_adapters(const Options& o
             devices.push_back(ibdk::Device::open(ibdk::vfio::open(address)));
         return devices;
     }
-#ifdef WITHOUT_SIMULATOR
-    throw std::invalid_argument("this build has no simulator");
+#ifndef IBDK_HAS_SIM
+    throw std::invalid_argument("this build has no simulator: ask pkg-config for ibdk-sim");
 #else
     using ibdk::sim::Simulation;
     const char* const server = std::getenv("IBDK_SERVER");

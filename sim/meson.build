@@ -24,6 +24,7 @@ libibdk_sim = shared_library('ibdk-sim',
     dependencies: sim_deps,
     version: meson.project_version(),
     install: true,
+    install_rpath: needs_rpath ? '$ORIGIN' : '',
 )
 ibdk_sim = declare_dependency(link_with: libibdk_sim, dependencies: ibdk)
 

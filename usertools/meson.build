@@ -3,4 +3,4 @@ if get_option('sim')
     install_data('ibdk-fetch-kernel', install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
 endif
 
-meson.add_postconf_script(find_program('python3'), meson.current_source_dir() / 'link_programs.py')
+meson.add_postconf_script(python, meson.current_source_dir() / 'link_programs.py')

@@ -8,7 +8,7 @@ build_dir=$(realpath --canonicalize-missing "${IBDK_BUILD:-$source_dir/build}")
 readonly source_dir build_dir
 
 readonly build_packages=(
-    g++ meson ninja-build pkgconf python3
+    g++ help2man meson ninja-build pkgconf python3
     libcli11-dev libdpdk-dev libfmt-dev libibumad-dev libibverbs-dev libisal-dev libpcap-dev
     nlohmann-json3-dev
 )
@@ -18,7 +18,7 @@ readonly test_packages=(
     "${guest_packages[@]}" "${bench_packages[@]}"
     libgmock-dev libgtest-dev libibmad-dev librapidcheck-dev python3-pytest
     ibverbs-providers ibverbs-utils iproute2 iputils-ping perftest procps python3-pyverbs
-    opa-basic-tools rdma-core tshark
+    groff-base opa-basic-tools rdma-core tshark
 )
 readonly lint_packages=(clang-format-19 clang-tidy-19 flake8 git mypy shellcheck)
 
@@ -26,7 +26,8 @@ usage() {
     cat <<EOF
 Usage: $program demo|test|bench|lint [OPTION...]
 
-Install the Debian packages that are missing (with sudo, unless you are root), build, and run:
+Install the Debian packages that are missing (with sudo, unless you are root), build, and run.
+Without apt, the packages are listed for you to install.
 
   demo   GSI traffic on 8 partitions between two simulated adapters; options go to ibdk-testpmd
   test   the unit tests, then the system tests; options go to pytest
@@ -61,9 +62,21 @@ require_root() {
     ((EUID == 0)) || command -v sudo >/dev/null || die "there is no sudo: as root, run $*"
 }
 
+# Without apt, whether they are all there shows when Meson or a test looks for them.
+list_packages() {
+    say "there is no apt here, so install what Debian calls these yourself:"
+    printf '    %s\n' "$@" | sort --unique >&2
+    local tool
+    for tool in c++ meson ninja pkg-config; do
+        command -v "$tool" >/dev/null || die "$tool is missing; run this again once it is there"
+    done
+}
+
 install_packages() {
-    command -v dpkg-query >/dev/null ||
-        die "this script needs Debian; doc/getting-started.md says how to build elsewhere"
+    if ! command -v dpkg-query >/dev/null || ! command -v apt-get >/dev/null; then
+        list_packages "$@"
+        return
+    fi
     local package missing=()
     for package; do
         [[ $(dpkg-query --show --showformat='${db:Status-Status} ' "$package" 2>/dev/null) == \

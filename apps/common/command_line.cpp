@@ -25,9 +25,16 @@ public:
         return fmt::format("\nUsage: {} {}[options]{}{}\n", name, before, positionals, after);
     }
 
-    std::string make_option_opts(const CLI::Option* option) const override {
-        const bool has_value = option->get_items_expected_max() > 0 && option->nonpositional();
-        return has_value ? " " + option->get_type_name() : "";
+    /// In GNU's layout, from which help2man makes the man pages.
+    std::string make_option(const CLI::Option* option, bool positional) const override {
+        constexpr std::size_t width = 26;
+        std::string head =
+            CLI::detail::join(split_list(make_option_name(option, positional)), ", ");
+        if (option->get_items_expected_max() > 0 && !positional)
+            head += " " + option->get_type_name();
+        if (head.size() > width)
+            head += "\n  " + std::string(width, ' ');
+        return fmt::format("  {:{}}  {}\n", head, width, option->get_description());
     }
 };
 
@@ -82,7 +89,7 @@ CommandLine::CommandLine(const std::string& program, const std::string& summary,
     app.set_version_flag("--version", program + " " IBDK_VERSION)->description("Print the version");
     std::string footer = "Examples:";
     for (const std::string& line : CLI::detail::split(examples, '\n'))
-        footer += "\n  " + line;
+        footer += "\n  $ " + line;
     app.footer(footer);
 }
 

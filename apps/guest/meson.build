@@ -14,11 +14,11 @@ executable('ibdk-guest-agent', 'agent.cpp',
     install_dir: agent_dir,
 )
 
-executable('ibdk-guest', 'boot.cpp', 'kernel_log.cpp', 'main.cpp', 'session.cpp',
+guest = executable('ibdk-guest', 'boot.cpp', 'kernel_log.cpp', 'main.cpp', 'session.cpp',
     cpp_args: [
         '-DIBDK_BIN_DIR="@0@"'.format(get_option('prefix') / get_option('bindir')),
         '-DIBDK_AGENT_DIR="@0@"'.format(get_option('prefix') / agent_dir),
     ],
     dependencies: [app_common, ibdk_qemu],
-    install: true,
+    kwargs: installed_program,
 )

@@ -1,4 +1,4 @@
-executable('ibdk-perf',
+perf = executable('ibdk-perf',
     'connection.cpp',
     'endpoint.cpp',
     'main.cpp',
@@ -13,5 +13,5 @@ executable('ibdk-perf',
     'station.cpp',
     'target.cpp',
     dependencies: [app_adapters, json],
-    install: true,
+    kwargs: installed_program,
 )

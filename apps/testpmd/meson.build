@@ -14,5 +14,5 @@ testpmd = executable('ibdk-testpmd',
     'testbed.cpp',
     'ud_engine.cpp',
     dependencies: [app_adapters, dpdk, json],
-    install: true,
+    kwargs: installed_program,
 )

@@ -32,12 +32,6 @@ def test_bad_usage_gets_one_line(run, words, complaint):
     assert complaint in line
 
 
-@pytest.mark.parametrize("program", ["ibdk-gsi-ping", "ibdk-mcast"])
-def test_help_and_version(run, program):
-    assert "Example:" in run(program, "--help").stdout
-    assert re.fullmatch(rf"{program} \d+\.\d+\.\d+\n", run(program, "--version").stdout)
-
-
 def test_either_end_may_be_the_stock_ibping():
     with serving("--topology", LAB) as lab, lab.opensm():
         ours = lab.command("ibdk-gsi-ping", "--plug", "bravo")
@@ -49,10 +43,3 @@ def test_either_end_may_be_the_stock_ibping():
         with lab.start("ibping", "-S", node="delta"):
             eventually(lambda: "4 answered" in lab.run(*ping, status=None))
         assert "not in the port's table" in lab.run(*ping, "--pkey", "0x8009", status=1)
-
-
-def test_a_copy_builds_with_the_installed_headers_alone(run, source_dir, tmp_path):
-    for name in ("gsi_ping.cpp", "sample.hpp"):
-        (tmp_path / name).write_text((source_dir / "examples" / name).read_text())
-    run("c++", "-std=c++20", "-fsyntax-only", "-I", source_dir / "include", "gsi_ping.cpp",
-        cwd=tmp_path)

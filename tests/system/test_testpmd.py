@@ -186,7 +186,7 @@ def test_the_demo_ends_by_itself_with_a_row_for_each_partition(run, source_dir):
 
 
 def test_help_and_version(run):
-    assert "Examples:\n  ibdk-testpmd --sim" in run("ibdk-testpmd", "--help").stdout
+    assert "Examples:\n  $ ibdk-testpmd --sim" in run("ibdk-testpmd", "--help").stdout
     assert re.fullmatch(r"ibdk-testpmd \d+\.\d+\.\d+\n", run("ibdk-testpmd", "--version").stdout)
 
 

@@ -1,0 +1,4 @@
+# The programs that doc/programming.md quotes. They are not installed, but their sources are.
+foreach name : ['lcore', 'paths', 'ports', 'rdma_write', 'slave', 'transaction']
+    executable(name, name + '.cpp', dependencies: sample_deps, override_options: 'optimization=0')
+endforeach

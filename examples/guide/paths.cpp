@@ -1,0 +1,47 @@
+// Asks the subnet administrator for a path to every port. Run it under a subnet manager:
+//
+//     ibdk-run --topology fat-tree:4 --opensm -- ./paths
+#include <ibdk/eal.hpp>
+#include <ibdk/sa.hpp>
+#include <ibdk/sim.hpp>
+
+#include <array>
+#include <cstdlib>
+#include <iostream>
+
+using namespace ibdk;
+using namespace std::chrono_literals;
+
+int main() try {
+    const char* const server = std::getenv("IBDK_SERVER");
+    if (server == nullptr)
+        throw std::runtime_error("start this under ibdk-run --topology fat-tree:4 --opensm");
+
+    const Eal eal;
+    auto fabric = sim::Simulation::plugged_into(server + std::string("/cable"),
+                                                std::array{std::string("host1")});
+    mad::Service service(Device::open(fabric.open(0)));
+    sa::Client sa(service);
+    const auto poll_until = [&](auto done) {
+        const bool in_time = wait_until(fabric.clock(), 90s, [&] {
+            service.device().poll_events();
+            service.poll();
+            sa.poll();
+            return done();
+        });
+        if (!in_time)
+            throw std::runtime_error("the subnet manager does not answer");
+    };
+    poll_until([&] { return service.port().state()->attr.state == IBV_PORT_ACTIVE; });
+
+    sa.paths({}, [](const sa::Status& status, std::span<const sa::PathRecord> paths) {
+        if (!status)
+            std::cerr << status.message << '\n';
+        for (const sa::PathRecord& path : paths)
+            std::cout << "LID " << raw(path.dlid) << ": MTU " << (128 << path.mtu) << '\n';
+    });
+    poll_until([&] { return sa.idle(); });
+} catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+}

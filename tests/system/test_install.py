@@ -1,0 +1,151 @@
+"""What `meson install` makes of this build. usertools/check-release.sh tries whole builds."""
+import json
+import os
+import re
+import shlex
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def introspect(build_dir):
+    return lambda name: json.loads((build_dir / "meson-info" / f"intro-{name}.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def options(introspect):
+    return {option["name"]: option["value"] for option in introspect("buildoptions")}
+
+
+@pytest.fixture(scope="module")
+def version(introspect):
+    return introspect("projectinfo")["version"]
+
+
+@pytest.fixture(scope="module")
+def prefix(run, build_dir, options, tmp_path_factory):
+    """An installation that has been moved away from the prefix that it was configured for."""
+    root = tmp_path_factory.mktemp("install")
+    # `ninja uninstall` goes by this log, which must go on describing the developer's installation.
+    log = build_dir / "meson-logs" / "install-log.txt"
+    installed_before = log.read_bytes() if log.exists() else b""
+    run("meson", "install", "-C", build_dir, "--no-rebuild", "--destdir", root)
+    log.write_bytes(installed_before)
+    return root / options["prefix"].lstrip("/")
+
+
+@pytest.fixture(scope="module")
+def installed(run, prefix, options):
+    """As `run`, with nothing in the environment that leads to the build."""
+    env = {name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")}
+    env |= {"PATH": f"{prefix}/bin:/usr/bin:/bin",
+            "PKG_CONFIG_PATH": f"{prefix}/{options['libdir']}/pkgconfig"}
+    return lambda *words, **rest: run(*words, env=env, **rest)
+
+
+@pytest.fixture(scope="module")
+def programs(prefix):
+    names = sorted(path.name for path in (prefix / "bin").iterdir())
+    assert {"ibdk-testpmd", "ibdk-run", "ibdk-devbind"} <= set(names)
+    return names
+
+
+@pytest.fixture(scope="module")
+def compiler(installed, introspect, options, prefix):
+    """compiler(MODULE, WORD...) runs the build's compiler with what pkg-config says of MODULE."""
+    [sample] = [target for target in introspect("targets") if target["name"] == "ibdk-gsi-ping"]
+    program = sample["target_sources"][0]["compiler"][-1]
+
+    def compile_with(module, *words):
+        flags = installed("pkg-config", f"--define-variable=prefix={prefix}", "--cflags", module,
+                          *([] if "-fsyntax-only" in words else ["--libs"])).stdout
+        if options["b_sanitize"] != "none":
+            flags += f" -fsanitize={options['b_sanitize']}"
+        installed(shutil.which(program), "-Wall", "-Werror", *words, *shlex.split(flags))
+    return compile_with
+
+
+def test_every_program_finds_the_installed_libraries(installed, prefix, programs):
+    found = set()
+    for name in programs:
+        needs = installed("ldd", prefix / "bin" / name, status=None).stdout
+        assert "not found" not in needs, name
+        found |= {Path(path).resolve() for path in re.findall(r"libibdk\S* => (\S+)", needs)}
+    assert len(found) == 2 and all(path.is_relative_to(prefix) for path in found)
+
+
+def test_the_libraries_are_versioned(installed, prefix, options, version):
+    for name in ("libibdk", "libibdk-sim"):
+        library = prefix / options["libdir"] / f"{name}.so"
+        assert library.resolve().name == f"{name}.so.{version}"
+        assert f"[{name}.so.{version.split('.')[0]}]" in installed("readelf", "-d", library).stdout
+
+
+def test_all_that_has_a_version_has_the_projects(installed, programs, version, source_dir):
+    for name in programs:
+        assert installed(name, "--version").stdout == f"{name} {version}\n"
+    assert installed("pkg-config", "--modversion", "ibdk", "ibdk-sim").stdout.split() == \
+        [version] * 2
+    assert (source_dir / "debian" / "changelog").read_text().startswith(f"ibdk ({version}) ")
+
+
+def test_every_program_has_help_with_an_example(installed, programs):
+    for name in programs:
+        _, _, examples = installed(name, "--help").stdout.partition("\nExamples:\n  $ ")
+        assert name in examples
+
+
+def test_every_program_has_a_man_page_with_each_option(installed, prefix, programs):
+    for name in programs:
+        page = installed("groff", "-man", "-Tascii", "-P-cbou", "-rLL=999n", "-wall",
+                         prefix / "share/man/man1" / f"{name}.1")
+        assert page.stderr == ""
+        assert {"NAME", "SYNOPSIS", "OPTIONS", "EXAMPLES"} <= set(page.stdout.splitlines()), name
+        for option in re.findall(r"^  (-[-\w]+)", installed(name, "--help").stdout, re.M):
+            assert re.search(rf"^ +{option}\b", page.stdout, re.M), (name, option)
+
+
+def test_the_main_job_runs(installed):
+    report = installed("ibdk-testpmd", "--sim", "mlx5,mlx5", "--pkeys", 8, "--count", 800, "--json")
+    assert json.loads(report.stdout)["completed"] == 800
+
+
+def test_ibdk_run_finds_the_server_and_the_dropin(installed, prefix, options):
+    dropin = prefix / options["libdir"] / "ibdk"
+    output = installed("ibdk-run", "--topology", "fat-tree:2", "--", "printenv", "LD_LIBRARY_PATH")
+    assert output.stdout == f"{dropin}\n"
+
+
+def test_the_guests_agent_is_where_ibdk_guest_looks(run, prefix):
+    # With no QEMU to be found it gets no further, but by then it has packed the agent.
+    result = run(prefix / "bin/ibdk-guest", "--sim", "mlx5", "--", "true", status=1,
+                 env=os.environ | {"PATH": f"{prefix}/bin"})
+    assert "qemu-system-x86" in result.stderr
+
+
+def test_each_header_compiles_alone(compiler, prefix):
+    headers = sorted((prefix / "include/ibdk").iterdir())
+    assert "device.hpp" in [header.name for header in headers]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda header: compiler("ibdk", "-fsyntax-only", "-include", header,
+                                              "-xc++", "/dev/null"), headers))
+
+
+@pytest.mark.parametrize("module, status, answer", [
+    ("ibdk", 2, "ask pkg-config for ibdk-sim"), ("ibdk-sim", 0, "4 sent, 4 answered")])
+def test_the_sample_builds_by_pkg_config_alone(installed, compiler, prefix, tmp_path, module,
+                                               status, answer):
+    compiler(module, prefix / "share/doc/ibdk/examples/gsi_ping.cpp", "-o", tmp_path / "ping")
+    result = installed(tmp_path / "ping", "--sim", "mlx5,mlx5", status=status)
+    assert answer in result.stdout + result.stderr
+
+
+def test_without_apt_quickstart_lists_what_to_install(run, source_dir, tmp_path):
+    for tool in ("cat", "dirname", "realpath", "sort"):
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    result = run(source_dir / "usertools/quickstart.sh", "demo", status=1, env={"PATH": tmp_path})
+    assert {"g++", "meson", "libdpdk-dev"} <= set(result.stderr.split())
+    assert "c++ is missing" in result.stderr
