@@ -1,0 +1,160 @@
+// The work that ibdk-message-cost and verbs-message-cost both do.
+#pragma once
+
+#include "apps/common/command_line.hpp"
+
+#include <infiniband/verbs.h>
+
+#include <chrono>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace ibdk::bench {
+
+/// A sample is `count` sends, each from a buffer of its own into a buffer of its own. A message's
+/// wr_id is its number, and the last of each burst is signalled. Receives are posted one sample
+/// ahead, so there are two sets of receive slots.
+struct Workload {
+    bool reliable = false;
+    std::uint32_t size = 64;
+    std::uint32_t burst = 32;
+    std::uint32_t window = 0;  ///< messages posted before any is polled for
+    std::uint32_t count = 1024;
+    std::uint32_t samples = 9;
+
+    void add_to(app::CommandLine& line);
+    /// For after parsing. Throws UsageError.
+    void settle();
+
+    bool is_signalled(std::uint32_t message) const noexcept { return (message + 1) % burst == 0; }
+    std::uint32_t receive_size() const noexcept { return size + (reliable ? 0 : sizeof(ibv_grh)); }
+    std::uint32_t slot_size() const noexcept { return (receive_size() + 63) & ~63U; }
+    std::size_t memory_size() const noexcept { return std::size_t{3} * count * slot_size(); }
+
+    std::span<std::byte> send_buffer(std::byte* memory, std::size_t message) const noexcept {
+        return {memory + message * slot_size(), size};
+    }
+    std::span<std::byte> receive_buffer(std::byte* memory, std::size_t slot) const noexcept {
+        return {memory + (count + slot) * slot_size(), receive_size()};
+    }
+};
+
+inline constexpr std::uint32_t workload_qkey = 0x1234'5678;
+
+/// The arguments of one call that modifies a QP.
+struct Transition {
+    ibv_qp_attr attr;
+    int mask;
+};
+
+/// From RESET to RTS, on port 1 and its first P_Key.
+std::vector<Transition> transitions(const Workload& workload, ibv_mtu mtu, std::uint16_t remote_lid,
+                                    std::uint32_t remote_qpn);
+
+/// What an application must learn of a completion.
+struct Outcome {
+    std::uint64_t wr_id;
+    ibv_wc_status status;
+    std::uint32_t byte_len;
+};
+
+void fill_payloads(const Workload& workload, std::byte* memory, std::uint32_t sample);
+/// Throws unless each message of the sample has completed once and arrived intact.
+void check_sample(const Workload& workload, std::byte* memory, std::uint32_t sample,
+                  std::span<const Outcome> sent, std::span<const Outcome> received);
+
+/// Runs on the monotonic clock, which under `ibdk-guest --icount` counts instructions.
+class Stopwatch {
+public:
+    void restart() noexcept;
+    double elapsed_ns() const noexcept;
+    /// Throws if the sample has gone on for so long that a message must be lost.
+    void check_patience() const;
+
+    template <class Action>
+    void leave_out(Action action) {
+        const auto paused = std::chrono::steady_clock::now();
+        action();
+        left_out_ += std::chrono::steady_clock::now() - paused;
+    }
+
+private:
+    std::chrono::steady_clock::time_point start_;
+    std::chrono::steady_clock::duration left_out_{};
+};
+
+struct Result {
+    std::vector<double> ns_per_message;
+    std::uint64_t empty_polls = 0;
+
+    /// The members of a JSON object.
+    std::string json_members() const;
+};
+
+/// One sample, without its preparation and checks. `Path` has:
+/// - post_receives(slot) and post_sends(message), which post a burst from there on;
+/// - poll_receives(at, most) and poll_sends(at, most), which keep completions from place `at` on;
+/// - idle(stopwatch), for after a poll that found nothing.
+template <class Path>
+[[gnu::noinline]] void exchange(const Workload workload, Path& path, std::uint32_t next_slots,
+                                Stopwatch& stopwatch, Result& result) {
+    const auto progress = [&](std::size_t polled) {
+        if (polled == 0) [[unlikely]] {
+            if (++result.empty_polls % 1024 == 0)
+                stopwatch.check_patience();
+            path.idle(stopwatch);
+        }
+        return polled;
+    };
+    std::size_t posted = 0;
+    std::size_t signalled = 0;
+    std::size_t sent = 0;
+    std::size_t received = 0;
+    while (posted < workload.count) {
+        for (const std::size_t end = posted + workload.window; posted < end; ++signalled) {
+            path.post_receives(next_slots + posted);
+            path.post_sends(posted);
+            posted += workload.burst;
+        }
+        while (received < posted)
+            received += progress(path.poll_receives(
+                received, std::min<std::size_t>(workload.burst, posted - received)));
+        while (sent < signalled)
+            sent += progress(path.poll_sends(sent, signalled - sent));
+    }
+}
+
+/// `Path` also has memory(), and sent() and received(), which return the Outcomes kept.
+template <class Path>
+Result measure(const Workload& workload, Path& path) {
+    for (std::uint32_t slot = 0; slot < workload.count; slot += workload.burst)
+        path.post_receives(slot);
+
+    // The first two samples touch every page.
+    constexpr std::uint32_t warm_up = 2;
+    Result result;
+    Stopwatch stopwatch;
+    for (std::uint32_t sample = 0; sample < warm_up + workload.samples; ++sample) {
+        if (sample == warm_up)
+            result = {};
+        fill_payloads(workload, path.memory(), sample);
+        stopwatch.restart();
+        exchange(workload, path, (sample + 1) % 2 * workload.count, stopwatch, result);
+        result.ns_per_message.push_back(stopwatch.elapsed_ns() / workload.count);
+        check_sample(workload, path.memory(), sample, path.sent(), path.received());
+    }
+    return result;
+}
+
+/// `Completion` is ibv_wc or WorkCompletion.
+template <class Completion>
+std::vector<Outcome> outcomes_of(const std::vector<Completion>& completions) {
+    std::vector<Outcome> outcomes;
+    outcomes.reserve(completions.size());
+    for (const Completion& completion : completions)
+        outcomes.push_back({completion.wr_id, completion.status, completion.byte_len});
+    return outcomes;
+}
+
+}  // namespace ibdk::bench
