@@ -23,6 +23,8 @@ constexpr Clock::Duration tick = 1us;
 constexpr Clock::Duration shortest_sleep = 50us;
 /// How long the thread looks for more work before it sleeps.
 constexpr Clock::Duration linger = 200us;
+/// Rare enough that a busy chip, caught between two bursts, loses nothing by being woken.
+constexpr std::uint32_t steps_between_rests = 256;
 
 cpu_set_t allowed_cores() noexcept {
     cpu_set_t cores{};
@@ -64,17 +66,29 @@ Chip& Core::attach(NodeId host, std::string_view chip) {
         context.trace = [this, name = context.name](std::string_view line) {
             options_.trace_commands(name, line);
         };
-    return *seats_.emplace_back(Seat{host, choice.type->make(choice.profile, context)}).chip;
+    awake_.reserve(seats_.size() + 1);  // so that wake() need not allocate
+    Seat& seat =
+        seats_.emplace(host, Seat{node, choice.type->make(choice.profile, context)}).first->second;
+    awake_.push_back(&seat);
+    return *seat.chip;
 }
 
 void Core::detach(Chip& chip) noexcept {
     const FabricAccess fabric(*this);
-    std::erase_if(seats_, [&](const Seat& seat) { return seat.chip.get() == &chip; });
+    chip.tripwire().trip();
+    const auto seat =
+        std::ranges::find(awake_, &chip, [](const Seat* each) { return each->chip.get(); });
+    const NodeId host = (*seat)->node.id();
+    awake_.erase(seat);
+    seats_.erase(host);
 }
 
 Chip* Core::chip(NodeId host) noexcept {
-    const auto seat = std::ranges::find(seats_, host, &Seat::host);
-    return seat != seats_.end() ? seat->chip.get() : nullptr;
+    const auto seat = seats_.find(host);
+    if (seat == seats_.end())
+        return nullptr;
+    seat->second.chip->tripwire().trip();
+    return seat->second.chip.get();
 }
 
 bool Core::step() noexcept {
@@ -93,13 +107,36 @@ bool Core::step_locked() noexcept {
     bool worked = fabric_->run_timers();
     worked |= cables_->poll();
     worked |= fabric_->deliver();
-    for (const Seat& seat : seats_) {
-        worked |= seat.chip->step(time);
+    // NOLINTNEXTLINE(modernize-loop-convert): a delivery may wake more chips.
+    for (std::size_t index = 0; index < awake_.size(); ++index) {
+        worked |= awake_[index]->chip->step(time);
         // At once, while the packets are in the cache and their buffers few.
         worked |= fabric_->deliver();
     }
     cables_->flush();
+    if (++steps_ % steps_between_rests == 0) [[unlikely]]
+        rest_idle_chips();
     return worked;
+}
+
+void Core::rest_idle_chips() noexcept {
+    std::erase_if(awake_, [this](Seat* seat) {
+        // An Omni-Path chip watches its neighbour, which trips no wire.
+        if (seat->node.is_omni_path() || seat->chip->next_timer() != Duration::max())
+            return false;
+        const auto alarm = [this, seat] { wake(*seat); };
+        seat->chip->tripwire().arm(alarm);
+        seat->node.tripwire().arm(alarm);
+        return true;
+    });
+}
+
+void Core::wake(Seat& seat) noexcept {
+    seat.chip->tripwire().disarm();
+    seat.node.tripwire().disarm();
+    awake_.push_back(&seat);
+    // It has no work yet, but must know the time before the access or the packet reaches it.
+    seat.chip->step(fabric_->now());
 }
 
 Clock::Duration Core::next_timer() noexcept {
@@ -109,8 +146,8 @@ Clock::Duration Core::next_timer() noexcept {
 
 Clock::Duration Core::next_timer_locked() const noexcept {
     Duration next = cables_->has_output() ? fabric_->now() : fabric_->next_timer();
-    for (const Seat& seat : seats_)
-        next = std::min(next, seat.chip->next_timer());
+    for (const Seat* seat : awake_)
+        next = std::min(next, seat->chip->next_timer());
     return next;
 }
 

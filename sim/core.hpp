@@ -16,6 +16,7 @@
 
 namespace ibdk::sim {
 
+class AdapterNode;
 class CableSet;
 class Fabric;
 struct Topology;
@@ -30,7 +31,8 @@ public:
     /// Puts a chip on a host, with no machine to serve yet. Throws Error.
     Chip& attach(NodeId host, std::string_view chip = {});
     void detach(Chip& chip) noexcept;
-    /// The chip on a host, or null. Use it under the lock.
+    /// The chip on a host, or null. Use it under the lock, and ask again after a step: this
+    /// call is what has an idle chip stepped for whatever is done to it.
     Chip* chip(NodeId host) noexcept;
 
     /// Use these two under the lock.
@@ -54,12 +56,14 @@ public:
 
 private:
     struct Seat {
-        NodeId host = 0;
+        AdapterNode& node;
         std::unique_ptr<Chip> chip;
     };
 
     bool try_lock() noexcept;
     bool step_locked() noexcept;
+    void rest_idle_chips() noexcept;
+    void wake(Seat& seat) noexcept;
     Duration next_timer_locked() const noexcept;
     void use_real_time(bool real) noexcept;
     void run() noexcept;
@@ -70,7 +74,10 @@ private:
     ViolationLog violations_;
     std::unique_ptr<Fabric> fabric_;
     std::unique_ptr<CableSet> cables_;
-    std::vector<Seat> seats_;
+    std::map<NodeId, Seat> seats_;
+    /// The chips that are stepped. The others wait behind their tripwires, and cost nothing.
+    std::vector<Seat*> awake_;
+    std::uint32_t steps_ = 0;
 
     std::atomic<bool> locked_{false};
     std::atomic<unsigned> waiters_{0};

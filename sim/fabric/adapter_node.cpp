@@ -61,6 +61,7 @@ void AdapterNode::restore_capability_masks() noexcept {
 }
 
 void AdapterNode::deliver(NodePort& port, const wire::PacketView& packet) noexcept {
+    tripwire_.trip();
     if (client_ != nullptr && !muted) [[likely]]
         client_->receive(port, packet);
     else
@@ -68,6 +69,7 @@ void AdapterNode::deliver(NodePort& port, const wire::PacketView& packet) noexce
 }
 
 void AdapterNode::port_changed(NodePort& port, PortChange change) noexcept {
+    tripwire_.trip();
     if (client_ != nullptr)
         client_->port_changed(port, change);
     else if (omni_path_client_ != nullptr)

@@ -3,6 +3,7 @@
 
 #include "sim/fabric/node.hpp"
 #include "sim/fabric/packet_pool.hpp"
+#include "sim/pci/tripwire.hpp"
 
 namespace ibdk::sim {
 
@@ -53,6 +54,8 @@ public:
     /// Also restores the capability masks.
     void detach() noexcept;
     bool has_client() const noexcept { return client_ != nullptr || omni_path_client_ != nullptr; }
+    /// Tripped before each call to the NodeClient.
+    Tripwire& tripwire() noexcept { return tripwire_; }
 
     /// Where to build the next packet: wire::max_packet_size bytes, aligned to a cache line. It
     /// stays the same until send() takes it, so a packet may be abandoned half built.
@@ -99,6 +102,7 @@ public:
     void deliver_omni_path(PacketPtr packet) noexcept;
     void port_changed(NodePort& port, PortChange change) noexcept override;
     bool offer_trap(const NodePort& port, ConstMad trap) noexcept {
+        tripwire_.trip();
         return client_ != nullptr && client_->take_trap(port, trap);
     }
 
@@ -107,6 +111,7 @@ private:
     NodeClient* client_ = nullptr;
     OmniPathClient* omni_path_client_ = nullptr;
     PacketPtr next_packet_;
+    Tripwire tripwire_;
 };
 
 }  // namespace ibdk::sim

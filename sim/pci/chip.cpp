@@ -36,6 +36,7 @@ void Chip::unplug() noexcept {
 }
 
 void Chip::reset() noexcept {
+    tripwire_.trip();
     config_ = ConfigSpace(description_);
     msix_ = MsixTable(description_.msix);
     quiesced_ = false;
@@ -58,6 +59,7 @@ bool Chip::in_vendor_capability(unsigned offset) const noexcept {
 }
 
 std::uint32_t Chip::read_config(unsigned offset, unsigned width) noexcept {
+    tripwire_.trip();
     if (!check_config_access(offset, width))
         return ~0U;
     if (!in_vendor_capability(offset))
@@ -67,6 +69,7 @@ std::uint32_t Chip::read_config(unsigned offset, unsigned width) noexcept {
 }
 
 void Chip::write_config(unsigned offset, unsigned width, std::uint32_t value) noexcept {
+    tripwire_.trip();
     if (!check_config_access(offset, width))
         return;
     if (ConfigSpace::initiates_reset(offset, width, value)) {
@@ -110,6 +113,7 @@ bool Chip::check_bar_access(unsigned bar, std::size_t offset, std::size_t size,
 }
 
 void Chip::read_bar(unsigned bar, std::size_t offset, std::span<std::byte> value) noexcept {
+    tripwire_.trip();
     const bool allowed = check_bar_access(bar, offset, value.size(), false);
     std::ranges::fill(value, allowed ? std::byte{0} : std::byte{0xff});
     if (!allowed)
@@ -121,6 +125,7 @@ void Chip::read_bar(unsigned bar, std::size_t offset, std::span<std::byte> value
 }
 
 void Chip::write_bar(unsigned bar, std::size_t offset, std::span<const std::byte> value) noexcept {
+    tripwire_.trip();
     if (!check_bar_access(bar, offset, value.size(), true))
         return;
     if (msix_.claims(bar, offset)) {

@@ -7,6 +7,7 @@
 #include "sim/pci/dma.hpp"
 #include "sim/pci/host.hpp"
 #include "sim/pci/msix_table.hpp"
+#include "sim/pci/tripwire.hpp"
 #include "sim/pci/violations.hpp"
 
 #include <fmt/core.h>
@@ -41,7 +42,10 @@ public:
     /// Returns whether there was any. It is called with or without a host.
     virtual bool step(Clock::Duration now) noexcept = 0;
     /// When step() will next have work of its own accord, if nothing reaches the chip before.
+    /// A chip that says never may not be stepped again until something does.
     virtual Clock::Duration next_timer() const noexcept { return Clock::Duration::max(); }
+    /// Tripped before a reset, and before each access that the model may notice.
+    Tripwire& tripwire() noexcept { return tripwire_; }
 
     // For the host.
 
@@ -101,6 +105,7 @@ private:
     ViolationLog& violations_;
     Host* host_ = nullptr;
     bool quiesced_ = false;
+    Tripwire tripwire_;
     ConfigSpace config_;
     MsixTable msix_;
     Dma dma_{*this};

@@ -51,6 +51,16 @@ TEST_F(Chips, AHostKeepsItsStateAndAnswersWhileAChipComesAndGoes) {
     EXPECT_EQ(simulation.open(d_id, "mlx5:connectib")->device_id(), 0x1011);
 }
 
+TEST_F(Chips, OneThatHasLongBeenIdleStillKnowsTheTime) {
+    constexpr std::size_t internal_timer = 0x1000;
+    const auto function = simulation.open(d_id);
+    const pci::Registers registers = function->map(0, 0, 0x2000);
+    for (int step = 0; step < 10'000; ++step)
+        simulation.step();
+
+    EXPECT_EQ(be64toh(registers.read64(internal_timer)), simulation.clock().now().count());
+}
+
 TEST_F(Chips, OnlyAHostTakesOne) {
     EXPECT_THAT([&] { simulation.open(left); }, throws_error("is a switch"));
     EXPECT_THAT([&] { simulation.open(99); }, throws_error("no node 99"));
