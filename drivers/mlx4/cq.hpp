@@ -15,6 +15,13 @@ struct CqeFormat {
     using Cqe = hw::Cqe;
     using Rings = QpRings;
     static constexpr auto xrc_srqn = Cqe::xrc_srqn;
+    static constexpr std::size_t largest_entry = 2 * sizeof(Cqe);
+    static constexpr std::uint8_t arrival_mask =
+        Cqe::opcode.mask | Cqe::is_send.mask | Cqe::owner.mask;
+
+    static std::uint8_t arrival(bool odd_lap) noexcept {
+        return raw(hw::CqeOpcode::send) | (odd_lap ? Cqe::owner.mask : 0);
+    }
 
     static bool is_ready(std::uint8_t owner_sr_opcode, bool odd_lap) noexcept {
         return (owner_sr_opcode >> 7 != 0) == odd_lap;

@@ -150,6 +150,7 @@ void Qp::create(const QpConfig& config) {
         send_.reset();
     QpRings rings;
     rings.tables = tables;
+    rings.needs_lookup = tables != nullptr;
     enrol(send, receive, rings);
 }
 
@@ -198,7 +199,7 @@ void Qp::do_modify(const ibv_qp_attr& attr, int mask, ibv_qp_state from, ibv_qp_
                             describe(attr, mask, from, to, encoder).bytes());
         encoder_ = encoder;
         if (send_)
-            send_->builder().remember(attr, mask);
+            send_->remember(attr, mask);
     }
     if (type_ == QpType::smi && to == IBV_QPS_RTR)
         own_port_->bring_up();

@@ -6,26 +6,25 @@ namespace ibdk::mlx4 {
 
 namespace {
 
+using connectx::ByteRange;
+using connectx::DataSegment;
 using hw::chunk_size;
 using hw::ControlSegment;
 
-const SendRequest& general(const SendRequest& request) noexcept {
-    return request;  // NOLINT(bugprone-return-const-ref-from-parameter): it is the caller's array
-}
-
-SendRequest general(const Datagram& datagram) noexcept {
-    return driver::as_request(datagram);
-}
-
-std::uint16_t pkey_index_of(const SendRequest& /*request*/) noexcept {
-    return 0;
-}
-
-std::uint16_t pkey_index_of(const Datagram& datagram) noexcept {
-    return datagram.pkey_index;
-}
+constexpr connectx::HeaderLayout header_layout{
+    .dlid = ByteRange::of(hw::AddressVector::rlid, sizeof(ControlSegment)),
+    .qpn = ByteRange::of(hw::DatagramSegment::dqp, sizeof(ControlSegment)),
+    .qkey = ByteRange::of(hw::DatagramSegment::qkey, sizeof(ControlSegment)),
+    .flags_offset = ByteRange::of(ControlSegment::ce).offset,
+    .signalled = ControlSegment::ce.mask,
+    .solicited = ControlSegment::se.mask,
+};
 
 /// As in rdma-core, BlueFlame is for a WQE after which hardware has nothing to fetch.
+bool is_self_contained(const Datagram& datagram) noexcept {
+    return (datagram.flags & IBV_SEND_INLINE) != 0;
+}
+
 bool is_self_contained(const SendRequest& request) noexcept {
     return (request.flags & IBV_SEND_INLINE) != 0 || request.opcode == Opcode::rdma_read;
 }
@@ -39,13 +38,24 @@ std::size_t size_of(const std::byte* wqe) noexcept {
 SendRing::SendRing(const WqeBuilder& builder, const connectx::SendGeometry& geometry,
                    std::byte* wqes, std::shared_ptr<connectx::DoorbellRegister> doorbell,
                    std::uint32_t qpn)
-    : builder_(builder),
-      geometry_(geometry),
+    : doorbell_(std::move(doorbell)),
       wqes_(wqes),
-      doorbell_(std::move(doorbell)),
       qpn_(qpn),
-      slots_(geometry.entries) {
+      can_prepare_(builder.can_prepare()),
+      slots_(std::make_unique<Slot[]>(geometry.entries)),
+      geometry_(geometry),
+      builder_(builder) {
     reset();
+}
+
+void SendRing::remember(const ibv_qp_attr& attr, int mask) noexcept {
+    builder_.remember(attr, mask);
+    prepare({});
+}
+
+void SendRing::prepare(const AddressHandle& ah) noexcept {
+    prepared_.remember(ah);
+    builder_.prepare(prepared_);
 }
 
 void SendRing::reset() noexcept {
@@ -57,11 +67,59 @@ void SendRing::reset() noexcept {
     }
 }
 
-/// Only the chunks that the WQE last there used have lost their stamps.
-void SendRing::stamp(std::uint32_t counter) const noexcept {
-    std::byte* const old = wqe(counter);
-    for (std::size_t offset = chunk_size, size = size_of(old); offset < size; offset += chunk_size)
-        wire::store_be32(old + offset, hw::stamp);
+/// Stamps the WQEs that hardware may prefetch once `count` more are valid. Only the chunks that
+/// the WQE last there used have lost their stamps.
+void SendRing::make_way(std::size_t count) const noexcept {
+    const connectx::SendGeometry geometry = geometry_;
+    std::byte* const wqes = wqes_;
+    const std::size_t mask = geometry.bytes() - 1;
+    std::size_t place = std::size_t{head_ - geometry.max_wr} * geometry.stride;
+    if (geometry.stride == 2 * chunk_size) [[likely]] {
+        for (; count != 0; --count, place += 2 * chunk_size)
+            wire::store_be32(wqes + (place & mask) + chunk_size, hw::stamp);
+        return;
+    }
+    for (; count != 0; --count, place += geometry.stride) {
+        std::byte* const old = wqes + (place & mask);
+        for (std::size_t at = chunk_size, size = size_of(old); at < size; at += chunk_size)
+            wire::store_be32(old + at, hw::stamp);
+    }
+}
+
+/// Builds plain datagrams on the prepared path, up to the first other one or the ring's end. They
+/// are built in place, in the order that hand_over() explains.
+template <class Isa>
+std::size_t SendRing::put_run(Isa /*isa*/, std::span<const Datagram> burst) noexcept {
+    const std::size_t start = head_ & (geometry_.entries - 1);
+    const std::size_t lap_left = can_prepare_ ? geometry_.entries - start : 0;
+    // The header is written with the owner bit of the lap before, which keeps the WQE invalid.
+    auto& control = ControlSegment::at(prepared_.bytes.data());
+    if (const bool stale = (head_ & geometry_.entries) == 0;
+        control.get(ControlSegment::owner) != stale) [[unlikely]]
+        control.set(ControlSegment::owner, stale);
+    const std::uint32_t valid =
+        wire::load_be32(prepared_.bytes.data()) ^ ControlSegment::owner.mask;
+
+    typename Isa::template HeaderWriter<header_layout> header(prepared_, head_);
+    const std::size_t stride = geometry_.stride;
+    std::byte* place = wqes_ + start * stride;
+    Slot* const first_slot = &slots_[start];
+    Slot* slot = first_slot;
+    for (const Datagram& datagram : burst.first(std::min(burst.size(), lap_left))) {
+        if (!connectx::is_plain(datagram) || !header.serves(*datagram.to.ah)) [[unlikely]]
+            break;
+        header.put(place, datagram);
+        *slot++ = {datagram.wr_id, IBV_WC_SEND};
+        std::byte* const data = place + chunk_size;
+        wire::store_be32(data + DataSegment::lkey.offset, datagram.buffer.lkey);
+        wire::store_be64(data + DataSegment::addr.offset, datagram.buffer.addr);
+        // The rest of each chunk, before its first dword.
+        driver::publish_be32(data, datagram.buffer.length);
+        driver::publish_be32(place, valid);
+        place += stride;
+    }
+    head_ += slot - first_slot;
+    return slot - first_slot;
 }
 
 /// Hardware may read any chunk at any time, and believes one whose first dword is no stamp. So
@@ -69,8 +127,6 @@ void SendRing::stamp(std::uint32_t counter) const noexcept {
 void SendRing::hand_over(Wqe& built) noexcept {
     constexpr std::size_t dword = sizeof(std::uint32_t);
     built.control().set(ControlSegment::owner, (head_ & geometry_.entries) != 0);
-    // Once this WQE is valid, hardware may prefetch one further.
-    stamp(head_ + geometry_.entries - geometry_.max_wr);
     std::byte* const place = wqe(head_++);
     for (std::size_t offset = driver::align_up(built.size(), chunk_size); offset != 0;) {
         offset -= chunk_size;
@@ -80,7 +136,7 @@ void SendRing::hand_over(Wqe& built) noexcept {
 }
 
 /// Writes the latest WQE through the BlueFlame register, if there is one and it fits.
-bool SendRing::try_blueflame() noexcept {
+[[gnu::noinline]] bool SendRing::try_blueflame() noexcept {
     connectx::DoorbellRegister& reg = *doorbell_;
     std::byte* const latest = wqe(head_ - 1);
     const std::size_t size = size_of(latest);
@@ -100,38 +156,47 @@ bool SendRing::try_blueflame() noexcept {
     return true;
 }
 
+Refusal SendRing::put(const SendRequest& request, std::uint16_t pkey_index) noexcept {
+    Wqe built;
+    if (const Refusal refusal = builder_.build(request, pkey_index, built);
+        refusal != Refusal::none)
+        return refusal;
+    slots_[head_ & (geometry_.entries - 1)] = {request.wr_id,
+                                               driver::completion_opcode(request.opcode)};
+    hand_over(built);
+    return Refusal::none;
+}
+
+Refusal SendRing::put(const Datagram& datagram) noexcept {
+    return put(driver::as_request(datagram), datagram.pkey_index);
+}
+
 template <class Request>
-std::size_t SendRing::post_burst(std::span<const Request> burst, Refusal& refusal) noexcept {
+void SendRing::ring(std::span<const Request> posted) noexcept {
+    if (posted.empty() || (posted.size() == 1 && is_self_contained(posted[0]) && try_blueflame()))
+        return;
+    // The WQEs, before the doorbell that makes hardware look for them.
+    driver::before_doorbell();
+    doorbell_->doorbells.write32(hw::uar::send_doorbell, htobe32(qpn_ << 8));
+}
+
+std::size_t SendRing::post(std::span<const Datagram> burst, Refusal& refusal) noexcept {
+    return connectx::DatagramPoster::post(*this, burst, refusal);
+}
+
+std::size_t SendRing::post(std::span<const SendRequest> burst, Refusal& refusal) noexcept {
+    const std::size_t most = std::min(burst.size(), room());
+    make_way(most);
     std::size_t count = 0;
     for (; count < burst.size(); ++count) {
-        const SendRequest& request = general(burst[count]);
-        Wqe built;
-        const Refusal reason = head_ - tail_ == geometry_.max_wr
-                                   ? Refusal::queue_full
-                                   : builder_.build(request, pkey_index_of(burst[count]), built);
+        const Refusal reason = count == most ? Refusal::queue_full : put(burst[count]);
         if (reason != Refusal::none) {
             refusal = reason;
             break;
         }
-        slots_[head_ & (geometry_.entries - 1)] = {request.wr_id,
-                                                   driver::completion_opcode(request.opcode)};
-        hand_over(built);
     }
-
-    if (count > 1 || (count == 1 && !(is_self_contained(general(burst[0])) && try_blueflame()))) {
-        // The WQEs, before the doorbell that makes hardware look for them.
-        driver::before_doorbell();
-        doorbell_->doorbells.write32(hw::uar::send_doorbell, htobe32(qpn_ << 8));
-    }
+    ring(burst.first(count));
     return count;
-}
-
-std::size_t SendRing::post(std::span<const Datagram> burst, Refusal& refusal) noexcept {
-    return post_burst(burst, refusal);
-}
-
-std::size_t SendRing::post(std::span<const SendRequest> burst, Refusal& refusal) noexcept {
-    return post_burst(burst, refusal);
 }
 
 }  // namespace ibdk::mlx4

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "drivers/mlx4/send_wqe.hpp"
+#include "lib/connectx/datagram_poster.hpp"
 
 namespace ibdk::mlx4 {
 
 /// It belongs to its QP's thread; the QP owns the memory.
-class SendRing {
+class alignas(RTE_CACHE_LINE_MIN_SIZE) SendRing {
 public:
     struct Slot {
         std::uint64_t wr_id;
@@ -16,7 +17,8 @@ public:
     SendRing(const WqeBuilder& builder, const connectx::SendGeometry& geometry, std::byte* wqes,
              std::shared_ptr<connectx::DoorbellRegister> doorbell, std::uint32_t qpn);
 
-    WqeBuilder& builder() noexcept { return builder_; }
+    /// Takes note of the attributes that WQEs repeat.
+    void remember(const ibv_qp_attr& attr, int mask) noexcept;
 
     std::size_t post(std::span<const Datagram> burst, Refusal& refusal) noexcept;
     std::size_t post(std::span<const SendRequest> burst, Refusal& refusal) noexcept;
@@ -31,24 +33,38 @@ public:
     void reset() noexcept;
 
 private:
+    friend connectx::DatagramPoster;
+
     std::byte* wqe(std::uint32_t counter) const noexcept {
         return wqes_ + std::size_t{counter & (geometry_.entries - 1)} * geometry_.stride;
     }
 
-    template <class Request>
-    std::size_t post_burst(std::span<const Request> burst, Refusal& refusal) noexcept;
+    std::size_t room() const noexcept { return geometry_.max_wr - (head_ - tail_); }
+    void make_way(std::size_t count) const noexcept;
+    template <class Isa>
+    std::size_t put_run(Isa isa, std::span<const Datagram> burst) noexcept;
+    void prepare(const AddressHandle& ah) noexcept;
+    Refusal put(const SendRequest& request, std::uint16_t pkey_index = 0) noexcept;
+    Refusal put(const Datagram& datagram) noexcept;
     void hand_over(Wqe& built) noexcept;
-    void stamp(std::uint32_t counter) const noexcept;
+    template <class Request>
+    void ring(std::span<const Request> posted) noexcept;
     bool try_blueflame() noexcept;
 
-    WqeBuilder builder_;
-    connectx::SendGeometry geometry_;
-    std::byte* wqes_;
+    // A plain datagram touches three cache lines of these, and its completion one.
+    connectx::PreparedHeader prepared_;
     std::shared_ptr<connectx::DoorbellRegister> doorbell_;
+    std::byte* wqes_;
     std::uint32_t qpn_;
+    connectx::InstructionSet instructions_ = connectx::choose_instruction_set();
+    bool can_prepare_;
+
+    std::unique_ptr<Slot[]> slots_;
+    connectx::SendGeometry geometry_;
     std::uint32_t head_ = 0;
     std::uint32_t tail_ = 0;
-    std::vector<Slot> slots_;
+
+    WqeBuilder builder_;
 };
 
 }  // namespace ibdk::mlx4

@@ -104,6 +104,16 @@ hw::DatagramSegment WqeBuilder::datagram_segment(const Destination& to) const no
     return segment;
 }
 
+void WqeBuilder::prepare(connectx::PreparedHeader& header) const noexcept {
+    ControlSegment::at(header.bytes.data()) =
+        ControlSegment()
+            .set(ControlSegment::opcode, SendOpcode::send)
+            .set(ControlSegment::ds, connectx::PreparedHeader::segments)
+            .set(ControlSegment::ce, signal_all_ ? ControlSegment::signalled : 0);
+    hw::DatagramSegment::at(&header.bytes[sizeof(ControlSegment)]) =
+        datagram_segment({.ah = &header.path});
+}
+
 /// QPs 0 and 1 send a whole packet but for its CRCs, as in Linux's build_mlx_header().
 Refusal WqeBuilder::put_headers(const SendRequest& request, std::uint16_t pkey_index,
                                 Wqe& wqe) noexcept {

@@ -5,6 +5,7 @@
 #include "drivers/mlx4/hw/wqe.hpp"
 #include "drivers/mlx4/port_tables.hpp"
 #include "lib/connectx/operands.hpp"
+#include "lib/connectx/prepared_header.hpp"
 
 namespace ibdk::mlx4 {
 
@@ -44,6 +45,11 @@ public:
 
     /// Builds all but the owner bit. `pkey_index` is for QP 1.
     Refusal build(const SendRequest& request, std::uint16_t pkey_index, Wqe& wqe) noexcept;
+
+    /// QPs 0 and 1 have no address vectors, so nothing can be prepared for them.
+    bool can_prepare() const noexcept { return check_.rules.type == QpType::ud; }
+    /// Builds the header for its path, but for the owner bit.
+    void prepare(connectx::PreparedHeader& header) const noexcept;
 
 private:
     hw::DatagramSegment datagram_segment(const Destination& to) const noexcept;

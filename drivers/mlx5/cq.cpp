@@ -37,9 +37,9 @@ void decode_arrival(const Cqe64& cqe, const QpRings& qp, WorkCompletion& complet
     if (opcode != CqeOpcode::resp_send)
         connectx::decode_operand(cqe, opcode == CqeOpcode::resp_send_inv,
                                  opcode == CqeOpcode::resp_write_imm, completion);
-    if (qp.is_datagram)
+    if (qp.arrivals != connectx::ArrivalKind::connected)
         connectx::decode_source(cqe, completion);
-    if (qp.number == gsi_qpn)
+    if (qp.arrivals == connectx::ArrivalKind::gsi)
         completion.pkey = cqe.get(Cqe64::pkey);
 }
 

@@ -14,6 +14,13 @@ struct CqeFormat {
     using Cqe = hw::Cqe64;
     using Rings = QpRings;
     static constexpr auto xrc_srqn = Cqe::srqn_uidx;
+    static constexpr std::size_t largest_entry = sizeof(Cqe);
+    static constexpr std::uint8_t arrival_mask =
+        Cqe::opcode.mask | Cqe::format.mask | Cqe::owner.mask;
+
+    static std::uint8_t arrival(bool odd_lap) noexcept {
+        return raw(hw::CqeOpcode::resp_send) << 4 | (odd_lap ? Cqe::owner.mask : 0);
+    }
 
     static bool is_ready(std::uint8_t op_own, bool odd_lap) noexcept {
         return ((op_own & 1) != 0) == odd_lap && op_own >> 4 != raw(hw::CqeOpcode::invalid);

@@ -1,60 +1,76 @@
 #include "drivers/mlx5/send_ring.hpp"
 
-#include <new>
 #include <utility>
 
 namespace ibdk::mlx5 {
+namespace {
+
+using connectx::ByteRange;
+using connectx::PreparedHeader;
+
+/// A plain datagram's header fills one block, and its data segment starts the next.
+constexpr std::uint32_t datagram_blocks = 2;
+
+constexpr connectx::HeaderLayout header_layout{
+    .wqe_index = ByteRange::of(hw::ControlSegment::wqe_index),
+    .index_step = datagram_blocks,
+    .dlid = ByteRange::of(hw::DatagramSegment::rlid, sizeof(hw::ControlSegment)),
+    .qpn = ByteRange::of(hw::DatagramSegment::dqp, sizeof(hw::ControlSegment)),
+    .qkey = ByteRange::of(hw::DatagramSegment::qkey, sizeof(hw::ControlSegment)),
+    .flags_offset = ByteRange::of(hw::ControlSegment::ce).offset,
+    .signalled = hw::ControlSegment::ce_always << std::countr_zero(hw::ControlSegment::ce.mask),
+    .solicited = hw::ControlSegment::se.mask,
+};
+
+}  // namespace
 
 SendRing::SendRing(const Hca& hca, const QpConfig& config, const connectx::SendGeometry& geometry,
                    Placement placement)
-    : ring_{placement.wqes, geometry.entries - 1},
-      slots_(geometry.entries),
+    : record_(placement.record),
+      doorbell_(std::move(placement.doorbell)),
+      can_prepare_(!config.wqe_signatures),
+      ring_{placement.wqes, geometry.entries - 1},
+      slots_(std::make_unique<Slot[]>(geometry.entries)),
       max_wr_(geometry.max_wr),
       qpn_(placement.qpn),
       forced_flags_(config.signal_all ? IBV_SEND_SIGNALED : 0),
-      plain_datagrams_(!config.wqe_signatures),
-      record_(placement.record),
-      doorbell_(std::move(placement.doorbell)),
       rates_(hca.rates()),
-      builder_(hca, config, geometry, ring_, placement.qpn, placement.pdn) {}
+      builder_(hca, config, geometry, ring_, placement.qpn, placement.pdn) {
+    prepare({});
+}
 
-/// Builds the usual kind of datagram, which points to one buffer and fills two blocks, until the
-/// burst has another kind. The caller has made sure of the room.
-std::size_t SendRing::put_plain(std::span<const Datagram> burst) noexcept {
-    constexpr std::uint32_t blocks = 2;
-    constexpr std::uint32_t segments =
-        (sizeof(hw::ControlSegment) + sizeof(hw::DatagramSegment) + sizeof(hw::DataSegment)) /
-        hw::segment_size;
-    constexpr unsigned plain_flags = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED;
-    // Copies, because stores to the ring could otherwise alias the members.
-    const SendBlocks ring = ring_;
-    Slot* const slots = slots_.data();
-    const connectx::StaticRates& rates = rates_;
-    const std::uint32_t qpn = qpn_;
-    const unsigned forced_flags = forced_flags_;
-    std::uint32_t head = head_;
+void SendRing::prepare(const AddressHandle& ah) noexcept {
+    prepared_.remember(ah);
+    hw::ControlSegment::at(prepared_.bytes.data()) =
+        control_segment(hw::SendOpcode::send, 0, qpn_, PreparedHeader::segments, forced_flags_);
+    hw::DatagramSegment::at(&prepared_.bytes[sizeof(hw::ControlSegment)]) =
+        datagram_segment({.ah = &prepared_.path}, rates_);
+}
+
+/// Builds plain datagrams on the prepared path, up to the first other one or the ring's end.
+template <class Isa>
+std::size_t SendRing::put_run(Isa /*isa*/, std::span<const Datagram> burst) noexcept {
+    const std::size_t start = head_ & ring_.mask;
+    const std::size_t lap_left = can_prepare_ ? (ring_.mask + 1 - start) / datagram_blocks : 0;
+    typename Isa::template HeaderWriter<header_layout> header(prepared_, head_);
+    std::byte* wqe = ring_.block(start);
+    Slot* slot = &slots_[start];
     std::uint32_t posted = posted_;
 
-    for (const Datagram& datagram : burst) {
-        if ((datagram.flags & ~plain_flags) != 0 || datagram.to.ah == nullptr ||
-            static_cast<std::int32_t>(datagram.buffer.length) <= 0) [[unlikely]]
+    for (const Datagram& datagram : burst.first(std::min(burst.size(), lap_left))) {
+        if (!connectx::is_plain(datagram) || !header.serves(*datagram.to.ah)) [[unlikely]]
             break;
-        std::byte* const first = ring.block(head);
-        hw::ControlSegment::at(first) = control_segment(hw::SendOpcode::send, head, qpn, segments,
-                                                        datagram.flags | forced_flags);
-        // Built in place: copying a temporary whose dwords were just written stalls the processor.
-        new (first + sizeof(hw::ControlSegment))
-            hw::DatagramSegment(datagram_segment(datagram.to, rates));
-        hw::DataSegment::at(ring.block(head + 1)) = connectx::data_segment(datagram.buffer);
-        slots[head & ring.mask] = {datagram.wr_id, ++posted, IBV_WC_SEND, false};
-        head += blocks;
+        header.put(wqe, datagram);
+        Isa::put_segment(wqe + PreparedHeader::size, datagram.buffer);
+        *slot = {datagram.wr_id, ++posted, IBV_WC_SEND, false};
+        wqe += datagram_blocks * hw::send_block_size;
+        slot += datagram_blocks;
     }
 
-    const std::size_t count = posted - posted_;
+    const std::uint32_t count = posted - std::exchange(posted_, posted);
     if (count != 0) {
-        last_ = head - blocks;
-        head_ = head;
-        posted_ = posted;
+        head_ += count * datagram_blocks;
+        last_ = head_ - datagram_blocks;
     }
     return count;
 }
@@ -69,28 +85,17 @@ Refusal SendRing::put(const SendRequest& request) noexcept {
     return Refusal::none;
 }
 
+Refusal SendRing::put(const Datagram& datagram) noexcept {
+    return put(driver::as_request(datagram));
+}
+
 void SendRing::ring(std::size_t new_wqes) noexcept {
     if (new_wqes != 0 && !held_)
         ring_doorbell(*doorbell_, record_, ring_, last_, head_, new_wqes == 1);
 }
 
 std::size_t SendRing::post(std::span<const Datagram> burst, Refusal& refusal) noexcept {
-    const std::size_t most = std::min(burst.size(), room());
-    Refusal reason = Refusal::none;
-    std::size_t count = 0;
-    for (;; ++count) {
-        if (plain_datagrams_)
-            count += put_plain(burst.subspan(count, most - count));
-        if (count == most)
-            break;
-        reason = put(driver::as_request(burst[count]));
-        if (reason != Refusal::none)
-            break;
-    }
-    if (count < burst.size())
-        refusal = count < most ? reason : Refusal::queue_full;
-    ring(count);
-    return count;
+    return connectx::DatagramPoster::post(*this, burst, refusal);
 }
 
 std::size_t SendRing::post(std::span<const SendRequest> burst, Refusal& refusal) noexcept {

@@ -2,14 +2,15 @@
 #pragma once
 
 #include "drivers/mlx5/send_wqe.hpp"
+#include "lib/connectx/datagram_poster.hpp"
 
 #include <atomic>
-#include <vector>
+#include <memory>
 
 namespace ibdk::mlx5 {
 
 /// It belongs to its QP's thread; the QP owns the memory.
-class SendRing {
+class alignas(RTE_CACHE_LINE_MIN_SIZE) SendRing {
 public:
     /// What is remembered of a WQE, at the index of its first block.
     struct Slot {
@@ -56,26 +57,37 @@ public:
     void reset() noexcept;
 
 private:
+    friend connectx::DatagramPoster;
+
     std::size_t room() const noexcept { return max_wr_ - (posted_ - completed_); }
-    std::size_t put_plain(std::span<const Datagram> burst) noexcept;
+    template <class Isa>
+    std::size_t put_run(Isa isa, std::span<const Datagram> burst) noexcept;
+    void prepare(const AddressHandle& ah) noexcept;
     Refusal put(const SendRequest& request) noexcept;
+    Refusal put(const Datagram& datagram) noexcept;
     void ring(std::size_t new_wqes) noexcept;
+    void make_way(std::size_t /*count*/) const noexcept {}
+    void ring(std::span<const Datagram> posted) noexcept { ring(posted.size()); }
+
+    // A plain datagram touches three cache lines of these, and its completion one.
+    connectx::PreparedHeader prepared_;
+    std::byte* record_;
+    std::shared_ptr<connectx::DoorbellRegister> doorbell_;
+    connectx::InstructionSet instructions_ = connectx::choose_instruction_set();
+    bool can_prepare_;  // a signature covers the whole WQE
+    bool held_ = false;
 
     SendBlocks ring_;
-    std::vector<Slot> slots_;
+    std::unique_ptr<Slot[]> slots_;
     std::uint32_t head_ = 0;  // block counters: where the next WQE starts,
     std::uint32_t last_ = 0;  // and where the latest one did
     std::uint32_t posted_ = 0;
     std::uint32_t completed_ = 0;
     std::uint32_t max_wr_;
+
     std::uint32_t qpn_;
     unsigned forced_flags_;
-    bool plain_datagrams_;  // put_plain() may be used
-    bool held_ = false;
-    std::byte* record_;
-    std::shared_ptr<connectx::DoorbellRegister> doorbell_;
     const connectx::StaticRates& rates_;
-
     SendWqeBuilder builder_;
     std::uint32_t held_at_ = 0;
     std::shared_ptr<std::atomic<bool>> drained_;

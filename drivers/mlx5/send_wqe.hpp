@@ -45,7 +45,8 @@ public:
     std::uint32_t build_signalled_nop(std::uint32_t counter) const noexcept;
 
     /// Copies what a read or atomic returned inside its CQE; returns whether it fitted.
-    bool scatter(std::uint32_t counter, std::span<const std::byte> data) const noexcept;
+    [[gnu::noinline]] bool scatter(std::uint32_t counter,
+                                   std::span<const std::byte> data) const noexcept;
 
     void reset() noexcept { after_umr_ = false; }
 

@@ -7,6 +7,16 @@
 
 namespace ibdk::connectx {
 
+/// What a QP's receive completions hold. Each kind has all that the one before has.
+enum class ArrivalKind : std::uint8_t {
+    connected,  ///< the length
+    datagram,   ///< the source
+    gsi,        ///< the P_Key, if the CQE has it
+};
+
+template <class Cqe>
+inline constexpr bool has_pkey = requires { Cqe::pkey; };
+
 /// What a CQ needs of a QP.
 template <class SendRing>
 struct QpRings {
@@ -14,7 +24,12 @@ struct QpRings {
     ReceiveRing* receive = nullptr;
     SrqRing* srq = nullptr;
     Qpn number{};  ///< as the application knows it
-    bool is_datagram = false;
+    ArrivalKind arrivals = ArrivalKind::connected;
+    bool needs_lookup = false;  ///< a CQE alone does not make a receive's completion
+
+    bool takes_runs() const noexcept {
+        return !needs_lookup && (receive != nullptr || srq != nullptr);
+    }
 };
 
 inline ibv_wc_status status_of(Syndrome syndrome) noexcept {
@@ -38,7 +53,8 @@ inline ibv_wc_status status_of(Syndrome syndrome) noexcept {
 }
 
 template <class Cqe>
-[[gnu::cold]] void decode_error(const Cqe& cqe, WorkCompletion& completion) noexcept {
+[[gnu::cold, gnu::noinline]] void decode_error(const Cqe& cqe,
+                                               WorkCompletion& completion) noexcept {
     completion.status = status_of(cqe.get(Cqe::syndrome));
     completion.vendor_err = cqe.get(Cqe::vendor_syndrome);
 }

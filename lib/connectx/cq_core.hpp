@@ -3,6 +3,7 @@
 
 #include "lib/connectx/completion.hpp"
 #include "lib/connectx/doorbell_pool.hpp"
+#include "lib/connectx/instruction_set.hpp"
 #include "lib/driver/number_map.hpp"
 #include "lib/driver/record_pool.hpp"
 
@@ -10,12 +11,15 @@ namespace ibdk::connectx {
 
 /// `Format` reads the chip's entries:
 /// - `Cqe` has the fields qpn, wqe_counter and owner, the last in its last byte;
+/// - `largest_entry` is the most that the ring may give to each;
 /// - `xrc_srqn` is the field that names an XRC SRQ;
 /// - `is_ready(last_byte, odd_lap)` and `is_send(cqe)`;
+/// - a plain send that has been received, and that is ready, has `arrival(odd_lap)` in the bits
+///   `arrival_mask` of its last byte;
 /// - `decode_send()` retires a send, and returns whether the application hears of it;
 /// - `decode_receive()` fills in what a receive brought, before its WQE is retired.
 template <class Format>
-class CqCore : public CompletionQueue {
+class alignas(RTE_CACHE_LINE_MIN_SIZE) CqCore : public CompletionQueue {
 public:
     using Cqe = typename Format::Cqe;
     using Rings = typename Format::Rings;
@@ -59,36 +63,93 @@ protected:
     /// completion of its own.
     CqCore(driver::Bus& bus, driver::RecordPool& records, std::uint32_t min_entries,
            std::uint32_t entry_size)
-        : bus_(bus),
-          size_(std::bit_ceil(min_entries + 1)),
+        : size_(std::bit_ceil(min_entries + 1)),
           entry_size_(entry_size),
-          ring_(bus, std::size_t{size_} * entry_size),
-          first_(ring_.data() + entry_size - sizeof(Cqe)),
-          record_(records) {}
+          record_(records),
+          bus_(bus),
+          ring_(bus, std::size_t{size_} * entry_size) {
+        first_ = ring_.data() + entry_size - sizeof(Cqe);
+    }
 
     std::uint32_t size() const noexcept { return size_; }
     const driver::DmaBuffer& ring() const noexcept { return ring_; }
     Iova record() const noexcept { return record_.iova(); }
 
     Cqe& entry(std::uint32_t index) const noexcept {
-        return Cqe::at(first_ + std::size_t{index & (size_ - 1)} * entry_size_);
+        return Cqe::at(first_ + std::size_t{index & (size_ - 1)} * entry_size());
     }
 
     std::size_t poll(std::span<WorkCompletion> out) noexcept {
+        const auto loop = [](auto isa, CqCore& cq, auto room) { return cq.take_all(isa, room); };
+        return run_loop(instructions_, loop, *this, out);
+    }
+
+private:
+    std::size_t entry_size() const noexcept {
+        return sizeof(Cqe) == Format::largest_entry ? sizeof(Cqe) : entry_size_;
+    }
+
+    static std::uint8_t last_byte(const Cqe& cqe) noexcept {
+        return driver::read_ownership(&cqe.bytes().back());
+    }
+
+    template <class Isa>
+    std::size_t take_all(Isa isa, std::span<WorkCompletion> out) noexcept {
         std::uint32_t index = consumer_index_;
         std::size_t count = 0;
-        for (; count < out.size() && is_ready(index); ++index)
-            count += decode(entry(index), out[count]) ? 1 : 0;
+        while (count != out.size()) {
+            const Cqe& cqe = entry(index);
+            const bool odd_lap = (index & size_) != 0;
+            const std::uint8_t last = last_byte(cqe);
+            if (!Format::is_ready(last, odd_lap))
+                break;
+            const Rings* qp = qps_.find(cqe.get(Cqe::qpn));
+            WorkCompletion& completion = out[count];
+            if (qp != nullptr && Format::is_send(cqe) && qp->send != nullptr) {
+                completion = {.qpn = qp->number};
+                count += Format::decode_send(cqe, *qp->send, completion) ? 1 : 0;
+                ++index;
+            } else if (qp != nullptr && qp->takes_runs() &&
+                       (last & Format::arrival_mask) == Format::arrival(odd_lap)) [[likely]] {
+                const std::size_t lap_left = size_ - (index & (size_ - 1));
+                const std::span room(&completion, std::min(out.size() - count, lap_left));
+                const std::size_t run = qp->srq != nullptr
+                                            ? take_run(isa, *qp, *qp->srq, cqe, last, room)
+                                            : take_run(isa, *qp, *qp->receive, cqe, last, room);
+                count += run;
+                index += run;
+            } else {
+                count += decode(cqe, completion) ? 1 : 0;
+                ++index;
+            }
+        }
         if (index != consumer_index_)
             consume_up_to(index);
         return count;
     }
 
-private:
+    /// Takes `first`, a plain send that `qp` has received, and all like it that follow.
+    template <class Isa, class Ring>
+    std::size_t take_run(Isa /*isa*/, const Rings& qp, Ring& ring, const Cqe& first,
+                         std::uint8_t last, std::span<WorkCompletion> out) const noexcept {
+        const typename Isa::template ArrivalDecoder<Cqe> decoder(qp.arrivals, qp.number);
+        typename Ring::Retirer retirer(ring);
+        const std::size_t step = entry_size();
+        const std::uint32_t qpn = first.get(Cqe::qpn);
+        const Cqe* cqe = &first;
+        std::size_t count = 0;
+        do {
+            decoder.decode(*cqe, out[count]);
+            out[count].wr_id = retirer.retire(cqe->get(Cqe::wqe_counter));
+            cqe = &Cqe::at(cqe->bytes().data() + step);
+        } while (++count != out.size() && ((last_byte(*cqe) ^ last) & Format::arrival_mask) == 0 &&
+                 cqe->get(Cqe::qpn) == qpn);
+        return count;
+    }
+
     /// Hardware flips the owner bit on each lap, so entries need no clearing.
     bool is_ready(std::uint32_t index) const noexcept {
-        return Format::is_ready(driver::read_ownership(&entry(index).bytes().back()),
-                                (index & size_) != 0);
+        return Format::is_ready(last_byte(entry(index)), (index & size_) != 0);
     }
 
     void consume_up_to(std::uint32_t index) noexcept {
@@ -97,8 +158,8 @@ private:
         driver::publish_be32(record_.data(), index & 0xff'ffff);
     }
 
-    /// Returns whether the entry is a completion for the application.
-    bool decode(const Cqe& cqe, WorkCompletion& completion) noexcept {
+    /// For any entry. Returns whether it is a completion for the application.
+    [[gnu::noinline]] bool decode(const Cqe& cqe, WorkCompletion& completion) noexcept {
         const std::uint32_t qpn = cqe.get(Cqe::qpn);
         const Rings* qp = qps_.find(qpn);
         if (qp == nullptr) [[unlikely]] {
@@ -137,14 +198,17 @@ private:
         consume_up_to(consumer_index_ + removed);
     }
 
-    driver::Bus& bus_;
+    // What every poll reads comes first.
+    std::byte* first_ = nullptr;
     std::uint32_t size_;
     std::uint32_t entry_size_;
     std::uint32_t consumer_index_ = 0;
-    driver::DmaBuffer ring_;
-    std::byte* first_;
-    driver::RecordPool::Record record_;
+    InstructionSet instructions_ = choose_instruction_set();
     driver::NumberMap<const Rings> qps_;
+    driver::RecordPool::Record record_;
+
+    driver::Bus& bus_;
+    driver::DmaBuffer ring_;
     driver::NumberMap<SrqRing> xrc_srqs_;
     Rings xrc_;  // stands in for the QP of the XRC receive being decoded
     std::weak_ptr<DoorbellRegister> shared_doorbell_;

@@ -3,7 +3,10 @@ ibdk_parts += {'connectx': files(
     'command_status.cpp',
     'doorbell_pool.cpp',
     'firmware_port.cpp',
+    'instruction_set.cpp',
     'queue_events.cpp',
+    'receive_ring.cpp',
     'regions.cpp',
+    'srq_ring.cpp',
     'static_rate.cpp',
 )}

@@ -13,21 +13,21 @@ template <class Cq, class SendRing>
 class QpCore : public QueuePair {
 public:
     std::size_t post_send(std::span<const Datagram> burst) noexcept override {
-        return may_post(send_ && driver::is_datagram(type_), IBV_QPS_RTS)
+        return may_post(sends() && driver::is_datagram(type_), IBV_QPS_RTS)
                    ? send_->post(burst, refusal_)
                    : 0;
     }
 
     std::size_t post_send(std::span<const SendRequest> burst) noexcept override {
-        return may_post(send_.has_value(), IBV_QPS_RTS) ? send_->post(burst, refusal_) : 0;
+        return may_post(sends(), IBV_QPS_RTS) ? send_->post(burst, refusal_) : 0;
     }
 
     std::size_t post_receive(std::span<const Receive> burst) noexcept override {
-        return may_post(receive_.has_value(), IBV_QPS_INIT) ? receive_->post(burst, refusal_) : 0;
+        return may_post(receives(), IBV_QPS_INIT) ? receive_->post(burst, refusal_) : 0;
     }
 
     std::size_t post_receive(std::span<const ScatterReceive> burst) noexcept override {
-        return may_post(receive_.has_value(), IBV_QPS_INIT) ? receive_->post(burst, refusal_) : 0;
+        return may_post(receives(), IBV_QPS_INIT) ? receive_->post(burst, refusal_) : 0;
     }
 
 protected:
@@ -60,7 +60,8 @@ protected:
         rings.receive = receive_ ? &*receive_ : nullptr;
         rings.srq = srq_ ? &srq_->ring() : nullptr;
         rings.number = number_;
-        rings.is_datagram = driver::is_datagram(type_);
+        if (driver::is_datagram(type_))
+            rings.arrivals = type_ == QpType::gsi ? ArrivalKind::gsi : ArrivalKind::datagram;
         rings_ = rings;
         for_each_cq([this](Cq& cq) { cq.add_qp(qpn_, rings_); });
     }
@@ -116,6 +117,10 @@ private:
         leave(mgid);
         groups_.erase(group);
     }
+
+    // These read the object's first cache line, which a post needs anyway.
+    bool sends() const noexcept { return capacity_.max_send_wr != 0; }
+    bool receives() const noexcept { return capacity_.max_recv_wr != 0; }
 
     bool may_post(bool has_queue, ibv_qp_state earliest) noexcept {
         if (has_queue && state_ >= earliest) [[likely]]

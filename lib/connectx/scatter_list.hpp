@@ -28,6 +28,15 @@ inline std::size_t write_receive_list(std::byte* list, std::size_t room,
     return count;
 }
 
+/// The same for one buffer, in a WQE with room for no more.
+template <class Isa>
+void put_only_segment(std::byte* list, const ibv_sge& sge) noexcept {
+    if (sge.length != 0) [[likely]]
+        Isa::put_segment(list, sge);
+    else
+        Isa::put_segment(list, {.lkey = invalid_lkey});
+}
+
 inline std::span<const ibv_sge> sges_of(const Receive& receive) noexcept {
     return {&receive.buffer, 1};
 }
