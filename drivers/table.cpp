@@ -5,6 +5,7 @@
 #include "drivers/mlx4/driver.hpp"
 #include "drivers/mlx5/driver.hpp"
 #include "lib/base/fail.hpp"
+#include "lib/driver/bus.hpp"
 
 #include <array>
 
@@ -41,6 +42,8 @@ std::shared_ptr<Device> Device::open(std::unique_ptr<pci::Function> function,
                                      const DeviceOptions& options) {
     if (!function)
         reject("open adapter: no PCI function was given");
+    if (function->vendor_id() == 0xffff)
+        fail(std::errc::no_such_device, "{}: {}", function->name(), driver::no_answer);
     const Driver* driver = find_driver(function->vendor_id(), function->device_id());
     if (driver == nullptr)
         fail(std::errc::no_such_device,

@@ -200,6 +200,14 @@ void Simulation::set_muted(NodeId node, bool muted) {
     fabric->node(node).muted = muted;
 }
 
+void Simulation::break_adapter(NodeId host, Breakdown breakdown, unsigned command) {
+    const FabricAccess fabric(*core_);
+    Chip* const chip = core_->chip(host);
+    if (chip == nullptr)
+        reject("\"{}\" has no open adapter to break", label(fabric->node(host)));
+    chip->break_down(breakdown, command);
+}
+
 void Simulation::capture(const std::string& path) {
     FabricAccess(*core_)->start_capture(path, nullptr);
 }

@@ -21,6 +21,7 @@ subdir('hfi1_model')
 subdir('conformance')
 subdir('mad')
 subdir('demux')
+subdir('faults')
 subdir('poll')
 subdir('umad')
 foreach name, suite : unit_tests

@@ -34,17 +34,20 @@ std::uint64_t own_flags(const Chip& chip, std::uint64_t resources) noexcept {
 
 Chip::Chip(std::unique_ptr<pci::Function> function)
     : bus_(std::move(function)), bar_(map_bar(bus_)), device_id_(bus_.function().device_id()) {
-    const auto revision = read<hw::CceRevision>();
-    if (revision.bits() == ~0ULL)
-        fail(std::errc::io_error, "{}: its registers read as all ones", bus_.name());
-    minor_revision_ = revision.get(hw::CceRevision::chip_rev_minor);
+    minor_revision_ = read<hw::CceRevision>().get(hw::CceRevision::chip_rev_minor);
     revision2_ = read<hw::CceRevision2>();
+    check_present();
     const hw::Implementation kind = revision2_.get(hw::CceRevision2::impl_code);
     if (!is_silicon() && kind != hw::Implementation::functional_simulator)
         fail(std::errc::not_supported, "{}: implementation code {} is not supported", bus_.name(),
              raw(kind));
     reset();
     write_uninitialised_memories();
+}
+
+void Chip::check_present() const {
+    if (read<hw::CceRevision>().bits() == ~0ULL)
+        fail(std::errc::no_such_device, "{}: {}", bus_.name(), driver::no_answer);
 }
 
 void Chip::quiesce() const noexcept {
@@ -94,6 +97,7 @@ void Chip::delay(Clock::Duration time) const noexcept {
 }
 
 void Chip::fail_timeout(std::string_view what, Clock::Duration timeout) const {
+    check_present();
     fail(std::errc::timed_out, "{}: waited {} ms in vain for {}", bus_.name(), timeout / 1ms, what);
 }
 

@@ -50,6 +50,9 @@ public:
         return revision2_.get(hw::CceRevision2::impl_code) == hw::Implementation::silicon;
     }
 
+    /// Throws Error if its registers read as all ones.
+    void check_present() const;
+
     /// Stops all sending and receiving.
     void quiesce() const noexcept;
     /// Clears and sets flags of hw::resource, unless one of `conflicts` is set.

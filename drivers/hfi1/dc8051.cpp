@@ -54,8 +54,14 @@ std::uint64_t Dc8051::command(hw::HostCommand type, std::uint64_t data) {
     chip_.write(request);
     chip_.write(request.set(Request::req_new, true));
     Response response;
-    chip_.await("the link's firmware to answer", 1s,
-                [&] { return (response = chip_.read<Response>()).get(Response::completed); });
+    // An unanswered command cannot be withdrawn, so there can be no other.
+    chip_.bus().undo_or_abandon([&] {
+        chip_.await("the link's firmware to answer", 1s,
+                    [&] { return (response = chip_.read<Response>()).get(Response::completed); });
+        if (response.bits() == ~0ULL)
+            chip_.check_present();
+    });
+    chip_.bus().check_alive("link command");
     chip_.write(Request());
 
     ++commands_run_;

@@ -49,9 +49,13 @@ public:
             fmt::format("PIO up to {} bytes, and SDMA above", Transmitter::pio_threshold);
         info_.capabilities = capabilities();
         info_.limits = limits;
+        // Many of the steps so far take all ones for success.
+        chip_.check_present();
+        bus().check_alive("bring-up");
     }
 
     std::shared_ptr<ProtectionDomain> create_pd() override {
+        bus().check_alive("create PD");
         return std::make_shared<Pd>(engine());
     }
 
@@ -96,10 +100,12 @@ private:
     ibdk::Port& do_port(std::uint8_t /*number*/) noexcept override { return port_; }
 
     std::shared_ptr<CompletionQueue> do_create_cq(std::uint32_t min_entries) override {
+        bus().check_alive("create CQ");
         return std::make_shared<Cq>(engine(), ++last_queue_number_, min_entries);
     }
 
     std::shared_ptr<SharedReceiveQueue> do_create_srq(const SrqConfig& config) override {
+        bus().check_alive("create SRQ");
         if (config.xrcd)
             reject("create SRQ: the XRC domain belongs to another adapter");
         return std::make_shared<Srq>(

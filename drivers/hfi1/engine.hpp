@@ -108,6 +108,7 @@ private:
 
     void start();
     void stop() noexcept;
+    void give_up() noexcept;
     void write_receive_control() const noexcept;
     void take(const Arrival& arrival, Qpn deaf) noexcept;
     void deliver(Endpoint& endpoint, const wire::PacketView& packet) noexcept;

@@ -60,14 +60,16 @@ Engine::Engine(const Chip& chip, Guid guid)
     bus().function().set_bus_master(true);
     try {
         start();
-    } catch (const Error&) {
+    } catch (...) {
         bus().stop_dma();
         throw;
     }
     chip.write(chip.read<hw::SendCtrl>().set(hw::SendCtrl::send_enable, true));
+    bus().on_abandon([this] { give_up(); });
 }
 
 Engine::~Engine() {
+    bus().on_abandon(nullptr);
     if (!bus().abandoned()) {
         // A datagram has completed once it is queued, so it deserves its chance to leave.
         wait_until(bus().clock(), 20ms, [this] {
@@ -93,6 +95,18 @@ void Engine::stop() noexcept {
     transmitter_.stop();
     smp_context_.stop();
     data_context_.stop();
+}
+
+/// Stops the chip for good. The QPs enter Error, and flush their requests at the next poll.
+void Engine::give_up() noexcept {
+    const auto held = lock();
+    stop();
+    chip_.quiesce();
+    state_ = IBV_PORT_DOWN;
+    for_each([this](Endpoint& endpoint) {
+        endpoint.protocol.fail();
+        wake(endpoint);
+    });
 }
 
 /// P_Keys are left to the transport, which checks them for each QP and counts the violations.

@@ -141,6 +141,7 @@ void FirmwareImage::authenticate(const Chip& chip) const {
     const bool accepted = status() == hw::RsaStatus::done;
     chip.bar().write64(hw::errors::misc.clear(),
                        hw::misc_error::key_mismatch | hw::misc_error::fw_auth_failed);
+    chip.check_present();
     if (!accepted)
         fail(std::errc::io_error, "{} refuses the signature of the firmware file {}",
              chip.bus().name(), name_);

@@ -137,6 +137,8 @@ void Link::start_when_ready() {
         try {
             tune_link(chip_, dc8051_, platform_);
         } catch (const Error& obstacle) {
+            chip_.bus().check_alive("tuning the link");
+            chip_.check_present();
             // The cable may be changed, so this is neither fatal nor worth saying twice.
             if (std::exchange(last_obstacle_, obstacle.what()) != obstacle.what())
                 log(LogLevel::warning, "{}", obstacle.what());

@@ -66,8 +66,7 @@ void Port::collect_events(std::vector<Event>& events) {
 }
 
 void Port::watch() {
-    if (chip_.read<hw::CceRevision>().bits() == ~0ULL)
-        fail(std::errc::io_error, "its registers read as all ones");
+    chip_.check_present();
     if (is_overheated(chip_)) {
         link_.schedule_down(PhysicalState::disabled, {});
         link_.poll();
@@ -164,7 +163,9 @@ bool Port::advance_to(ibv_port_state state) {
     const bool arming = state == IBV_PORT_ARMED && from == IBV_PORT_INIT && data_vls_are_ready();
     if (!arming && !(state == IBV_PORT_ACTIVE && from == IBV_PORT_ARMED))
         return false;
-    link_.enter(state);
+    // If this fails, the two ends of the link may disagree about its state.
+    chip_.bus().undo_or_abandon([&] { link_.enter(state); });
+    chip_.bus().check_alive("changing the port's state");
     tell_engine();
     if (state == IBV_PORT_ACTIVE)
         raise(IBV_EVENT_PORT_ACTIVE);
@@ -243,11 +244,13 @@ MadVerdict Port::process_mad(std::span<const std::byte> mad, std::span<std::byte
                              const WorkCompletion* arrival, std::span<const std::byte> /*grh*/,
                              std::size_t* reply_size) {
     const auto lock = chip_.bus().lock();
-    chip_.bus().check_alive("process MAD");
+    driver::Bus& bus = chip_.bus();
+    bus.check_alive("process MAD");
     // The answer may depend on what the neighbour has only just said.
     if (wire::MadHeader::size <= mad.size() &&
         wire::MadHeader::at(mad.data()).get(wire::MadHeader::attr_id) == UMAD_SM_ATTR_PORT_INFO)
-        watch();
+        bus.undo_or_abandon([this] { watch(); });
+    bus.check_alive("process MAD");
     return agents_.process(mad, reply, arrival, reply_size);
 }
 

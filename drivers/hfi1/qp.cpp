@@ -75,6 +75,7 @@ std::uint32_t Qp::resolve_path(ibv_ah_attr& path) const {
 
 void Qp::do_modify(const ibv_qp_attr& given, int mask, ibv_qp_state /*from*/, ibv_qp_state to) {
     const auto lock = engine_.lock();
+    engine_.bus().check_alive("modify QP");
     ibv_qp_attr attr = given;
     attr.port_num = 1;
     if ((mask & IBV_QP_ALT_PATH) != 0)

@@ -1,5 +1,6 @@
 #include "drivers/mlx4/command_register.hpp"
 
+#include "drivers/mlx4/ownership.hpp"
 #include "lib/base/fail.hpp"
 #include "lib/driver/barriers.hpp"
 
@@ -13,6 +14,7 @@ using hw::Hcr;
 
 /// Linux's allowance for every class of command.
 constexpr auto command_timeout = std::chrono::seconds(60);
+constexpr auto health_interval = std::chrono::milliseconds(100);
 /// The token of commands that are polled for.
 constexpr std::uint16_t poll_token = 0xffff;
 
@@ -61,21 +63,28 @@ std::uint64_t CommandRegister::run(const Command& command, std::span<const std::
         bar0_.write32(hw::bar0::hcr + offset, htobe32(wire::load_be32(&hcr.bytes()[offset])));
     }
 
-    // A clear go bit alone could still be the previous command's.
+    // Whatever ends the wait early leaves the mailboxes with firmware for good.
     Hcr end;
-    const bool ended = wait_until(bus_.clock(), command_timeout, [&] {
-        end = read_from(Hcr::go.offset);
-        return !end.get(Hcr::go) && end.get(Hcr::toggle) == toggle_;
+    bus_.undo_or_abandon([&] {
+        const bool ended = wait_until(bus_.clock(), command_timeout, [&] {
+            end = read_from(Hcr::go.offset);
+            // A clear go bit alone could still be the previous command's.
+            return (!end.get(Hcr::go) && end.get(Hcr::toggle) == toggle_) || !check_health();
+        });
+        if (!ended)
+            fail(std::errc::timed_out, "firmware did not finish {} in {} s", name,
+                 command_timeout.count());
     });
-    if (!ended)
-        bus_.abandon(
-            fmt::format("firmware did not finish {} in {} s", name, command_timeout.count()));
     bus_.check_alive(name);
     ++commands_run_;
 
     const hw::CommandStatus status = end.get(Hcr::status);
+    // An exception here would hide from the caller that the command has had its effect.
     if (trace_)
-        trace_(fmt::format("{} op_mod={:#x}: {}", name, command.op_modifier, to_string(status)));
+        bus_.undo_or_abandon([&] {
+            trace_(
+                fmt::format("{} op_mod={:#x}: {}", name, command.op_modifier, to_string(status)));
+        });
     if (status != hw::CommandStatus::ok)
         throw CommandError(bus_.name(), name, status);
     if (output.empty())
@@ -84,6 +93,21 @@ std::uint64_t CommandRegister::run(const Command& command, std::span<const std::
     rte_io_rmb();
     std::copy_n(mailboxes_.data() + hw::mailbox_size, output.size(), output.begin());
     return 0;
+}
+
+bool CommandRegister::check_health() {
+    const auto lock = bus_.lock();
+    const Clock::Duration now = bus_.clock().now();
+    if (now >= next_health_check_ && !bus_.abandoned()) {
+        next_health_check_ = now + health_interval;
+        const std::uint32_t error = error_buffer_ ? bar0_.read32(*error_buffer_) : 0;
+        if (is_gone(bar0_))
+            bus_.abandon(driver::no_answer);
+        else if (error != 0)
+            bus_.abandon(
+                fmt::format("firmware reports a catastrophic error ({:#010x})", be32toh(error)));
+    }
+    return !bus_.abandoned();
 }
 
 }  // namespace ibdk::mlx4

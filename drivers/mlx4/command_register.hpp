@@ -44,6 +44,12 @@ public:
         return out;
     }
 
+    /// Tells check_health() where in BAR 0 firmware reports a catastrophic error.
+    void watch_error_buffer(std::size_t offset) noexcept { error_buffer_ = offset; }
+    /// Abandons the adapter if it is gone or reports such an error, and returns whether it is
+    /// still in use. Most calls only read the clock.
+    bool check_health();
+
 private:
     hw::Hcr read_from(std::size_t offset) const noexcept;
 
@@ -53,6 +59,8 @@ private:
     driver::DmaBuffer mailboxes_;
     bool toggle_ = false;  // of the latest command
     std::uint64_t commands_run_ = 0;
+    std::optional<std::size_t> error_buffer_;
+    Clock::Duration next_health_check_{};
 };
 
 /// Runs a command when it goes. Declare it after the memory that the command makes firmware

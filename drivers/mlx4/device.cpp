@@ -54,7 +54,10 @@ public:
         describe();
     }
 
-    std::shared_ptr<ProtectionDomain> create_pd() override { return std::make_shared<Pd>(hca_); }
+    std::shared_ptr<ProtectionDomain> create_pd() override {
+        bus().check_alive("create PD");
+        return std::make_shared<Pd>(hca_);
+    }
 
     void set_node_description(std::string_view text) override {
         hca_->commands().run({hw::Command::set_node, 1}, driver::node_description(text));
@@ -111,6 +114,7 @@ private:
     }
 
     std::shared_ptr<QueuePair> do_create_qp(const QpConfig& config) override {
+        bus().check_alive("create QP");
         return std::make_shared<Qp>(as_owner(), config);
     }
 

@@ -20,7 +20,6 @@ constexpr std::uint32_t special_qps = 8;
 /// Linux leaves as many QPs after the reserved ones for Ethernet steering.
 constexpr std::uint32_t steering_qps = 256;
 constexpr std::uint32_t protection_domains = 1U << 15;
-constexpr auto health_interval = std::chrono::seconds(5);
 /// The chip has codes only for the rates up to 120 Gb/s of the first IBA.
 constexpr std::uint32_t known_rates = 0xff80;
 
@@ -86,6 +85,8 @@ QueryFw Hca::query_firmware() {
         fail(std::errc::not_supported,
              "{}: firmware has command interface {}, and this driver {}; update it", bus_.name(),
              revision, command_interface_revision);
+    if (firmware.get(QueryFw::error_buf_bar) == 0)
+        commands_.watch_error_buffer(firmware.get(QueryFw::error_buf_start));
     return firmware;
 }
 
@@ -166,22 +167,9 @@ std::uint32_t Hca::special_qpn(QpType type, std::uint8_t port) const noexcept {
     return special_base_ + (type == QpType::smi ? 0 : 2) + port - 1;
 }
 
-void Hca::check_health() {
-    const Clock::Duration now = bus_.clock().now();
-    if (now < next_health_check_ || firmware_.get(QueryFw::error_buf_bar) != 0)
-        return;
-    next_health_check_ = now + health_interval;
-    // An adapter that has vanished reads as all ones, which this catches too.
-    if (const std::uint32_t error =
-            ownership_.registers().read32(firmware_.get(QueryFw::error_buf_start));
-        error != 0)
-        bus_.abandon(
-            fmt::format("firmware reports a catastrophic error ({:#010x})", be32toh(error)));
-}
-
 std::vector<hw::Eqe> Hca::take_events() {
     const auto lock = bus_.lock();
-    check_health();
+    commands_.check_health();
     std::vector<hw::Eqe> events;
     while (const std::optional<hw::Eqe> eqe = bus_.abandoned() ? std::nullopt : eq_.poll()) {
         if (eqe->get(hw::Eqe::type) == connectx::EventType::operation_required)

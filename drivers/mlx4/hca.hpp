@@ -61,7 +61,6 @@ private:
     hw::InitHca describe() const;
     Reserved find_reserved();
     void configure_mad_demux();
-    void check_health();
 
     driver::Bus bus_;
     Ownership ownership_;
@@ -82,7 +81,6 @@ private:
     MulticastTable multicast_;
     EventQueue eq_;
     Undo special_qps_;
-    Clock::Duration next_health_check_{};
     std::atomic<std::uint8_t> key_variant_ = 0;
 };
 

@@ -40,15 +40,19 @@ struct SavedRegister {
     std::uint32_t value;
 };
 
+/// Not a vector, because a reset may be due to a lack of memory. Unused entries have no width.
+using SavedConfig = std::array<SavedRegister, 17>;
+
 /// What the chip's reset clears in config space, in the order in which to restore it. The command
 /// register is last: writing it makes vfio-pci restore the true BARs.
-std::vector<SavedRegister> save_config(pci::Function& function) {
+SavedConfig save_config(pci::Function& function) {
     constexpr unsigned header_size = 0x40;
     constexpr unsigned device_control = 0x08;
     constexpr unsigned link_control = 0x10;
-    std::vector<SavedRegister> saved;
+    SavedConfig saved{};
+    std::size_t count = 0;
     const auto save = [&](unsigned offset, unsigned width) {
-        saved.push_back({offset, width, function.read_config(offset, width)});
+        saved.at(count++) = {offset, width, function.read_config(offset, width)};
     };
     if (const unsigned express = find_express(function); express != 0) {
         save(express + device_control, 2);
@@ -62,12 +66,15 @@ std::vector<SavedRegister> save_config(pci::Function& function) {
 
 }  // namespace
 
+// The last dword of the command register has reserved bits, and reading it has no effect.
+bool is_gone(const pci::Registers& bar0) noexcept {
+    return bar0.read32(hw::bar0::hcr + hw::Hcr::go.offset) == 0xffff'ffff;
+}
+
 Ownership::Ownership(driver::Bus& bus)
     : bus_(bus), registers_(bus.function().map(0, 0, bus.function().bar_size(0))) {
     if (registers_.read32(hw::bar0::owner) != 0)
-        fail(std::errc::device_or_resource_busy,
-             "{}: another driver owns the adapter; unbind its other functions, or reset it",
-             bus.name());
+        refuse("another driver owns the adapter; unbind its other functions, or reset it");
     try {
         reset();
     } catch (...) {
@@ -77,7 +84,16 @@ Ownership::Ownership(driver::Bus& bus)
 }
 
 Ownership::~Ownership() {
+    // Firmware that could not be shut down still runs its queues. Linux resets it too.
+    if (bus_.abandoned() && !is_gone(registers_))
+        bus_.undo_or_abandon([this] { reset(); });
     release();
+}
+
+void Ownership::refuse(std::string_view obstacle) const {
+    if (is_gone(registers_))
+        fail(std::errc::no_such_device, "{}: {}", bus_.name(), driver::no_answer);
+    fail(std::errc::device_or_resource_busy, "{}: {}", bus_.name(), obstacle);
 }
 
 void Ownership::release() noexcept {
@@ -87,18 +103,18 @@ void Ownership::release() noexcept {
 
 void Ownership::reset() {
     pci::Function& function = bus_.function();
-    const std::vector<SavedRegister> saved = save_config(function);
+    const SavedConfig saved = save_config(function);
     if (!wait_until(bus_.clock(), semaphore_timeout,
                     [this] { return registers_.read32(hw::bar0::semaphore) == 0; }))
-        fail(std::errc::device_or_resource_busy,
-             "{}: the adapter's semaphore stays taken; is its flash being written?", bus_.name());
+        refuse("the adapter's semaphore stays taken; is its flash being written?");
 
     registers_.write32(hw::bar0::reset, htobe32(1));
     settle(bus_.clock());
     if (!wait_until(bus_.clock(), restart_timeout, [&] { return function.vendor_id() != 0xffff; }))
         fail(std::errc::timed_out, "{}: the adapter did not come back from its reset", bus_.name());
     for (const SavedRegister& entry : saved)
-        function.write_config(entry.offset, entry.width, entry.value);
+        if (entry.width != 0)
+            function.write_config(entry.offset, entry.width, entry.value);
 }
 
 }  // namespace ibdk::mlx4

@@ -29,6 +29,16 @@ public:
         return slots_[counter & (geometry_.entries - 1)];
     }
 
+    /// Retires the oldest request, which hardware never will. False if there is none.
+    bool flush_oldest(WorkCompletion& completion) noexcept {
+        if (tail_ == head_)
+            return false;
+        const Slot& slot = complete(static_cast<std::uint16_t>(tail_));
+        completion.wr_id = slot.wr_id;
+        completion.opcode = slot.opcode;
+        return true;
+    }
+
     /// Forgets everything, and makes every WQE one that hardware ignores on its first lap.
     void reset() noexcept;
 

@@ -76,8 +76,10 @@ void CommandQueue::run(const Command& command, std::span<std::byte> output) {
 
     const auto& out = hw::CommandOut::at(output.data());
     const hw::CommandStatus status = out.get(hw::CommandOut::status);
+    // An exception here would hide from the caller that the command has had its effect.
     if (trace_)
-        trace_(hw::trace_line(command.opcode(), command.op_mod(), status));
+        bus_.undo_or_abandon(
+            [&] { trace_(hw::trace_line(command.opcode(), command.op_mod(), status)); });
     if (status != hw::CommandStatus::ok)
         throw CommandError(bus_.name(), to_string(command.opcode()), status,
                            out.get(hw::CommandOut::syndrome));

@@ -48,7 +48,7 @@ void FirmwarePages::serve(std::uint16_t function_id, std::int32_t count) {
             const std::size_t taken = take(function_id, owed);
             owed = taken == 0 ? 0 : owed - static_cast<std::int64_t>(taken);
         }
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
         log(LogLevel::warning, "cannot serve firmware's request for {} pages: {}", count,
             error.what());
         // Saying so fails the command that wanted them, which would otherwise wait for ever.
@@ -58,6 +58,8 @@ void FirmwarePages::serve(std::uint16_t function_id, std::int32_t count) {
 }
 
 void FirmwarePages::give(std::uint16_t function_id, std::size_t count) {
+    // Room for every page, so that neither adding a chunk nor taking pages back can lose one.
+    spare_.reserve(lent_.size() + std::max(spare_.size(), count));
     while (spare_.size() < count) {
         const std::size_t pages = std::min(count - spare_.size(), pages_per_chunk);
         const driver::DmaBuffer& chunk = chunks_.emplace_back(bus_, pages * hw::page_size);
@@ -68,8 +70,10 @@ void FirmwarePages::give(std::uint16_t function_id, std::size_t count) {
     Command command = manage_pages(hw::PageAction::give, function_id, count);
     for (const Iova page : pages)
         command.append_address(page);
+    // Once firmware has the pages, nothing may fail before they are on record.
+    std::set<Iova> given(pages.begin(), pages.end());
     commands_.run(command);
-    lent_.insert(pages.begin(), pages.end());
+    lent_.merge(given);
     spare_.resize(spare_.size() - count);
 }
 

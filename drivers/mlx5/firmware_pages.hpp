@@ -4,7 +4,7 @@
 #include "drivers/mlx5/command_queue.hpp"
 
 #include <list>
-#include <unordered_set>
+#include <set>
 
 namespace ibdk::mlx5 {
 
@@ -32,7 +32,7 @@ private:
     CommandQueue& commands_;
     std::list<driver::DmaBuffer> chunks_;
     std::vector<Iova> spare_;
-    std::unordered_set<Iova> lent_;
+    std::set<Iova> lent_;
 };
 
 }  // namespace ibdk::mlx5

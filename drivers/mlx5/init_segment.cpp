@@ -45,13 +45,15 @@ InitSegment::InitSegment(driver::Bus& bus)
     : bus_(bus),
       registers_(bus.function().map(0, 0, driver::align_up(Segment::size, hw::page_size))) {
     wait_until_initialized();
-    if (const auto revision = read(Segment::cmd_interface_rev);
-        revision != hw::command_interface_revision)
+    const auto revision = read(Segment::cmd_interface_rev);
+    log_slots_ = read(Segment::log_cmdq_size);
+    log_stride_ = read(Segment::log_cmdq_stride);
+    if (is_gone())
+        fail(std::errc::no_such_device, "{}: {}", bus.name(), driver::no_answer);
+    if (revision != hw::command_interface_revision)
         fail(std::errc::not_supported, "{}: firmware has command interface {}, and this driver {}",
              bus.name(), revision, hw::command_interface_revision);
 
-    log_slots_ = read(Segment::log_cmdq_size);
-    log_stride_ = read(Segment::log_cmdq_stride);
     // Two slots at least, because page commands need their own; 32 at most, the doorbell's bits.
     if (log_slots_ < 1 || log_slots_ > 5 || command_stride() < sizeof(hw::CommandEntry) ||
         log_slots_ + log_stride_ > hw::log_page_size)
@@ -87,11 +89,20 @@ void InitSegment::ring_command(unsigned slot) const noexcept {
     registers_.write32(Segment::command_doorbell_vector.offset, htobe32(1U << slot));
 }
 
+bool InitSegment::is_gone() const noexcept {
+    using hw::HealthBuffer;
+    return read<HealthBuffer>(HealthBuffer::fw_version, Segment::health_buffer.offset) == all_ones;
+}
+
 std::optional<std::string> InitSegment::fatal_error() const {
+    const std::optional<std::string> error = reported_error();
+    // Asked last, because all ones would also pass for a report.
+    return is_gone() ? std::string(driver::no_answer) : error;
+}
+
+std::optional<std::string> InitSegment::reported_error() const {
     using hw::HealthBuffer;
     constexpr std::size_t health = Segment::health_buffer.offset;
-    if (read<HealthBuffer>(HealthBuffer::fw_version, health) == all_ones)
-        return "the adapter does not answer on PCI";
     // The same signs as in Linux's mlx5_health_check_fatal_sensors(). A syndrome alone is not one:
     // firmware also logs errors that it survives.
     constexpr std::uint32_t disabled = 1;

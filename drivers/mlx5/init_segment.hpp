@@ -33,6 +33,8 @@ private:
     template <class Layout = hw::InitSegment, class Field>
     auto read(Field field, std::size_t base = 0) const noexcept;
     void wait_until_initialized() const;
+    bool is_gone() const noexcept;
+    std::optional<std::string> reported_error() const;
 
     driver::Bus& bus_;
     pci::Registers registers_;

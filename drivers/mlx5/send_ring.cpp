@@ -1,5 +1,6 @@
 #include "drivers/mlx5/send_ring.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace ibdk::mlx5 {
@@ -131,7 +132,22 @@ void SendRing::release() noexcept {
         ring(posted_ - held_at_);
 }
 
+// The data path does not keep the place of the oldest WQE, so its slot is searched for.
+bool SendRing::flush_oldest(WorkCompletion& completion) noexcept {
+    for (std::size_t tries = 0; completed_ != posted_ && tries <= ring_.mask; ++tries) {
+        const Slot& slot = slots_[++flushed_at_ & ring_.mask];
+        if (slot.requests == completed_ + 1 && !slot.is_marker) {
+            ++completed_;
+            completion.wr_id = slot.wr_id;
+            completion.opcode = static_cast<ibv_wc_opcode>(slot.opcode);
+            return true;
+        }
+    }
+    return false;
+}
+
 void SendRing::reset() noexcept {
+    std::fill_n(slots_.get(), ring_.mask + 1, Slot{});
     head_ = last_ = posted_ = completed_ = 0;
     held_ = false;
     drained_.reset();

@@ -17,7 +17,7 @@ public:
         std::uint64_t wr_id;
         std::uint32_t requests;  ///< posted so far, this one included
         std::uint8_t opcode;     ///< an ibv_wc_opcode
-        bool is_marker;          ///< the driver's own, of which the application hears nothing
+        bool is_marker = true;   ///< no request of the application's: the driver's own, or unused
     };
 
     struct Placement {
@@ -42,6 +42,9 @@ public:
             drained_->store(true, std::memory_order_release);
         return slot;
     }
+
+    /// Retires the oldest request, which hardware never will. False if there is none.
+    bool flush_oldest(WorkCompletion& completion) noexcept;
 
     bool scatter(std::uint16_t counter, std::span<const std::byte> data) const noexcept {
         return builder_.scatter(counter, data);
@@ -90,6 +93,7 @@ private:
     const connectx::StaticRates& rates_;
     SendWqeBuilder builder_;
     std::uint32_t held_at_ = 0;
+    std::uint32_t flushed_at_ = 0;  // where flush_oldest() last found its slot
     std::shared_ptr<std::atomic<bool>> drained_;
 };
 

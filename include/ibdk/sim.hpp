@@ -67,6 +67,14 @@ struct Faults {
     bool spare_smps = true;
 };
 
+/// What goes wrong with an adapter.
+enum class Breakdown : std::uint8_t {
+    refusal,      ///< firmware refuses one command
+    hang,         ///< firmware finishes no command until a reset; the queues go on working
+    fatal_error,  ///< the adapter reports an error that only a reset can mend
+    removal,      ///< it leaves the bus for good: reads give all ones, and writes and DMA are lost
+};
+
 enum class DropReason : std::uint8_t {
     link_down,
     port_not_active,
@@ -204,6 +212,9 @@ public:
     void set_faults(const Faults& faults);
     /// A muted node keeps its links and goes on forwarding, but ignores what is addressed to it.
     void set_muted(NodeId node, bool muted);
+    /// Breaks the open adapter of `host`: at once, or as firmware takes up its `command`th command
+    /// from now. On hfi1 the commands are the 8051's, and the checks of firmware's signatures.
+    void break_adapter(NodeId host, Breakdown breakdown, unsigned command = 0);
 
     // Watching.
 

@@ -1,6 +1,8 @@
 // What turns a CQE into a completion.
 #pragma once
 
+#include <ibdk/queues.hpp>
+
 #include "lib/connectx/codes.hpp"
 #include "lib/connectx/receive_ring.hpp"
 #include "lib/connectx/srq_ring.hpp"
@@ -26,6 +28,8 @@ struct QpRings {
     Qpn number{};  ///< as the application knows it
     ArrivalKind arrivals = ArrivalKind::connected;
     bool needs_lookup = false;  ///< a CQE alone does not make a receive's completion
+    const CompletionQueue* send_cq = nullptr;
+    const CompletionQueue* receive_cq = nullptr;
 
     bool takes_runs() const noexcept {
         return !needs_lookup && (receive != nullptr || srq != nullptr);

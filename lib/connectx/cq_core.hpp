@@ -125,6 +125,8 @@ private:
         }
         if (index != consumer_index_)
             consume_up_to(index);
+        else if (bus_.stopped()) [[unlikely]]
+            return flush(out);
         return count;
     }
 
@@ -144,6 +146,25 @@ private:
             cqe = &Cqe::at(cqe->bytes().data() + step);
         } while (++count != out.size() && ((last_byte(*cqe) ^ last) & Format::arrival_mask) == 0 &&
                  cqe->get(Cqe::qpn) == qpn);
+        return count;
+    }
+
+    /// Ends the requests that a stopped adapter has left, after those that it did complete.
+    [[gnu::cold, gnu::noinline]] std::size_t flush(std::span<WorkCompletion> out) noexcept {
+        if (is_ready(consumer_index_))
+            return 0;
+        std::size_t count = 0;
+        qps_.for_each([&](const Rings& qp) {
+            const auto take = [&](auto* ring, const CompletionQueue* cq) {
+                for (; ring != nullptr && cq == this && count < out.size(); ++count) {
+                    out[count] = {.status = IBV_WC_WR_FLUSH_ERR, .qpn = qp.number};
+                    if (!ring->flush_oldest(out[count]))
+                        break;
+                }
+            };
+            take(qp.send, qp.send_cq);
+            take(qp.receive, qp.receive_cq);
+        });
         return count;
     }
 

@@ -1,7 +1,6 @@
 // A queue pair's ties to its CQs and SRQ, its data path, and its multicast groups.
 #pragma once
 
-#include "lib/base/log.hpp"
 #include "lib/connectx/doorbell_pool.hpp"
 #include "lib/connectx/operands.hpp"
 #include "lib/connectx/srq_core.hpp"
@@ -39,7 +38,8 @@ protected:
                        ? nullptr
                        : driver::own<Cq>(bus, config.recv_cq, "create QP: the receive CQ")),
           srq_(driver::own<SrqCore>(bus, config.srq, "create QP: the SRQ")),
-          record_(records) {
+          record_(records),
+          bus_(bus) {
         if (srq_ && srq_->is_xrc())
             reject("create QP: an XRC SRQ is reached through its domain, not given to a QP");
     }
@@ -62,6 +62,8 @@ protected:
         rings.number = number_;
         if (driver::is_datagram(type_))
             rings.arrivals = type_ == QpType::gsi ? ArrivalKind::gsi : ArrivalKind::datagram;
+        rings.send_cq = send_cq_.get();
+        rings.receive_cq = recv_cq_.get();
         rings_ = rings;
         for_each_cq([this](Cq& cq) { cq.add_qp(qpn_, rings_); });
     }
@@ -79,13 +81,12 @@ protected:
             receive_->reset();
     }
 
+    /// A group that kept the number would deliver to the next QP to have it.
     void leave_groups() noexcept {
-        try {
+        bus_.undo_or_abandon([this] {
             for (const Gid& mgid : groups_)
                 leave(mgid);
-        } catch (const std::exception& error) {
-            log(LogLevel::info, "while destroying QP {:#x}: {}", qpn_, error.what());
-        }
+        });
     }
 
     std::shared_ptr<Cq> send_cq_;
@@ -122,8 +123,10 @@ private:
     bool sends() const noexcept { return capacity_.max_send_wr != 0; }
     bool receives() const noexcept { return capacity_.max_recv_wr != 0; }
 
+    /// An abandoned adapter gets no more doorbells. Receives need none, and are flushed.
     bool may_post(bool has_queue, ibv_qp_state earliest) noexcept {
-        if (has_queue && state_ >= earliest) [[likely]]
+        if (has_queue && state_ >= earliest && (earliest != IBV_QPS_RTS || !bus_.abandoned()))
+            [[likely]]
             return true;
         refusal_ = has_queue ? Refusal::wrong_state : Refusal::no_such_queue;
         return false;
@@ -137,6 +140,7 @@ private:
             action(*recv_cq_);
     }
 
+    driver::Bus& bus_;
     typename Cq::Rings rings_;
     std::vector<Gid> groups_;
 };

@@ -45,6 +45,15 @@ public:
     /// Retires the oldest WQE, and returns its wr_id.
     std::uint64_t complete() noexcept { return Retirer(*this).retire(); }
 
+    /// Retires the oldest WQE, which hardware never will. False if there is none.
+    bool flush_oldest(WorkCompletion& completion) noexcept {
+        if (tail_ == head_)
+            return false;
+        completion.wr_id = complete();
+        completion.opcode = IBV_WC_RECV;
+        return true;
+    }
+
     /// Copies to the oldest WQE's buffers, and returns whether the data fitted.
     bool scatter(std::span<const std::byte> data) const noexcept {
         const std::size_t index = tail_ & mask_;

@@ -6,10 +6,14 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 
 namespace ibdk::driver {
+
+/// Why an adapter whose registers read as all ones is given up.
+inline constexpr std::string_view no_answer = "the adapter does not answer on PCI";
 
 /// A PCI function with the lock that lets several threads use it.
 class Bus {
@@ -33,6 +37,10 @@ public:
     /// Gives up on the device for good, and stops its DMA.
     void abandon(std::string_view reason) noexcept;
     bool abandoned() const noexcept { return abandoned_; }
+    /// Whether abandon() has finished, so that all that the device will ever write is in memory.
+    bool stopped() const noexcept { return stopped_; }
+    /// Sets what abandon() does, under the lock, before it stops DMA. It must not throw.
+    void on_abandon(std::function<void()> action) noexcept;
     /// Throws Error, with the reason, if the device has been abandoned.
     void check_alive(std::string_view operation) const;
 
@@ -53,6 +61,8 @@ private:
     int numa_node_;
     std::recursive_mutex mutex_;
     std::atomic<bool> abandoned_ = false;
+    std::atomic<bool> stopped_ = false;
+    std::function<void()> on_abandon_;
     std::array<char, 256> reason_{};  // not a string, so that abandoning needs no memory
 };
 

@@ -32,6 +32,15 @@ public:
             (*leaves_[number / leaf_size])[number % leaf_size] = nullptr;
     }
 
+    /// Visits the objects in the order of their numbers. It is slow.
+    template <class Visit>
+    void for_each(Visit visit) const {
+        for (const auto& leaf : leaves_)
+            for (std::size_t index = 0; leaf && index < leaf_size; ++index)
+                if (Object* object = (*leaf)[index])
+                    visit(*object);
+    }
+
 private:
     static constexpr std::size_t leaf_size = 1024;
     using Leaf = std::array<Object*, leaf_size>;

@@ -222,7 +222,7 @@ bool Dispatcher::offer_to_adapter(Channel& channel, const Arrival& arrival,
             context_.port.refresh();
             context_.follow_port();
         }
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
         // Not a warning: any peer can cause it, with a wrong M_Key.
         ++context_.counters.adapter_errors;
         log(LogLevel::debug, "{}: {}", context_.device->info().name, error.what());

@@ -93,9 +93,10 @@ std::size_t Mailroom::offer_backlog(AgentState& agent) noexcept {
 }
 
 void Mailroom::bury(std::unique_ptr<AgentState> agent) noexcept {
-    buried_.push_back(std::move(agent));
-    if (!delivering_)
-        tidy();
+    if (delivering_)
+        buried_.push_back(std::move(agent));
+    else
+        std::erase(backlogged_, agent.get());
 }
 
 void Mailroom::tidy() noexcept {

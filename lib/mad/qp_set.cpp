@@ -39,8 +39,10 @@ QpSet::QpSet(PortContext& context, QpType type, std::shared_ptr<CompletionQueue>
               alarm->raised = true;
           }
       })) {
-    if (per_pkey_)
+    if (per_pkey_) {
         srq_ = context.device->create_srq({.pd = context.pd, .max_wr = receives.depth()});
+        by_index_.resize(context.state().pkeys.entries().size());
+    }
     // Whatever the table holds, even nothing: QP 1 receives on every partition.
     add_lane(type, 0, Pkey{});
     refill();
@@ -80,6 +82,7 @@ void QpSet::add_lane(QpType type, std::uint16_t pkey_index, Pkey pkey) {
             alarm->raised = true;
         });
     start(*lane);
+    lanes_.reserve(std::bit_ceil(lanes_.size() + 1));
     by_qpn_[lane->qp->number()] = lane.get();
     lanes_.push_back(std::move(lane));
     ++context_.counters.qps_created;
@@ -100,8 +103,6 @@ void QpSet::start(Lane& lane) {
 /// A QP that was left running would send with whichever key took its index.
 void QpSet::retire_stale() noexcept {
     const PkeyTable& table = context_.state().pkeys;
-    if (per_pkey_)
-        by_index_.resize(std::max(by_index_.size(), table.entries().size()));
     for (std::size_t index = 0; index < by_index_.size(); ++index) {
         Lane*& lane = by_index_[index];
         if (special_serves(index)) {
@@ -137,7 +138,7 @@ bool QpSet::care() noexcept {
         create_again_at_.reset();
         try {
             create_missing(context_.clock.now() + longest_batch);
-        } catch (const Error& error) {
+        } catch (const std::exception& error) {
             report(error);
             creating_ = false;
             create_again_at_ = now + patience;
@@ -153,7 +154,7 @@ bool QpSet::care() noexcept {
             fault(*lane);
         try {
             nurse(*lane, now);
-        } catch (const Error& error) {
+        } catch (const std::exception& error) {
             report(error);
             while (!lane->posted.empty())
                 lane->posted.pop().finish(Outcome::failed);
@@ -190,7 +191,7 @@ void QpSet::drain(Lane& lane) noexcept {
     ailing_ = true;
     try {
         move_to(*lane.qp, IBV_QPS_ERR);
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
         report(error);
     }
 }

@@ -214,6 +214,22 @@ void Adapter::unfreeze() noexcept {
         engine.clean_up();
 }
 
+/// The addresses to which running contexts and engines write.
+bool Adapter::may_reach(Iova begin, Iova end) noexcept {
+    CsrFile& csrs = cce_.csrs;
+    const auto any = [&]<class Control, class Address>(unsigned count, Control, Address) {
+        for (unsigned index = 0; index < count; ++index)
+            if (const Iova address{csrs.value<Address>(index)};
+                csrs.get<Control>(index).get(Control::enable) && begin <= address && address < end)
+                return true;
+        return false;
+    };
+    const Profile& profile = cce_.profile;
+    return any(profile.receive_contexts, RcvCtxtCtrl(), RcvHdrAddr()) ||
+           any(profile.send_contexts, SendCtxtCtrl(), SendCtxtCreditReturnAddr()) ||
+           any(profile.sdma_engines, SendDmaCtrl(), SendDmaHeadAddr());
+}
+
 void Adapter::suffer_memory_error() noexcept {
     freeze();
     cce_.flag(errors::rcv, rcv_error_rbuf_data_unc);

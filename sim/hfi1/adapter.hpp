@@ -17,6 +17,8 @@ public:
     bool step(Clock::Duration now) noexcept override;
     Clock::Duration next_timer() const noexcept override;
 
+    bool may_reach(Iova begin, Iova end) noexcept override;
+
     /// Has an uncorrectable error in the receive buffer, which freezes the chip.
     void suffer_memory_error() noexcept;
 
@@ -27,6 +29,9 @@ private:
                         std::span<const std::byte> value) noexcept override;
     void reset_model() noexcept override { reset_function(); }
 
+    void report_fatal_error() noexcept override {
+        cce_.interrupt(hw::source::critical_temperature);
+    }
     void receive(PacketPtr packet) noexcept override { ingress_.receive(std::move(packet)); }
     void cable_changed(bool connected) noexcept override { port_.cable_changed(connected); }
 

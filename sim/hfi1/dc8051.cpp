@@ -105,8 +105,16 @@ void Dc8051::command_written(const CsrWrite& write) noexcept {
 }
 
 std::optional<Dc8051::Command> Dc8051::take_command() noexcept {
-    if (!std::exchange(command_waits_, false))
+    if (!command_waits_ || cce_.chip.firmware_hangs())
         return std::nullopt;
+    cce_.chip.begin_command();
+    if (cce_.chip.firmware_hangs())
+        return std::nullopt;
+    command_waits_ = false;
+    if (cce_.chip.take_refusal()) {
+        respond(ReturnCode::invalid);
+        return std::nullopt;
+    }
     // Linux says that a command clears the messages. That those not yet read stay is inferred:
     // otherwise it would lose them.
     cce_.csrs.value<Dc8051DbgErrInfo>() &= ~std::uint64_t{std::exchange(messages_read_, 0)};

@@ -48,8 +48,11 @@ void RsaEngine::digest(std::uint64_t bits, std::size_t size) noexcept {
 bool RsaEngine::step() noexcept {
     if (!std::exchange(running_, false))
         return false;
+    cce_.chip.begin_command();
+    if (cce_.chip.firmware_hangs())
+        return true;
     const bool loaded = cce_.csrs.get<MiscCfgFwCtrl>().get(MiscCfgFwCtrl::fw_8051_loaded);
-    failed_ = header_size_ != sizeof(CssHeader) || !downloaded_ ||
+    failed_ = cce_.chip.take_refusal() || header_size_ != sizeof(CssHeader) || !downloaded_ ||
               (downloaded_ == Image::dc8051 && !loaded) || !signature_holds();
     show(failed_ ? RsaStatus::failed : RsaStatus::done);
     if (failed_)

@@ -39,20 +39,24 @@ public:
     ~Adapter() override { node_.detach(); }
 
     bool step(Clock::Duration now) noexcept override {
-        const bool commanded = hcr_.get(Hcr::go);
+        const bool commanded = has_command();
         if (commanded)
             execute();
         return (hca() != nullptr && hca()->step(now)) || commanded;
     }
 
     Clock::Duration next_timer() const noexcept override {
-        if (hcr_.get(Hcr::go))
+        if (has_command())
             return {};
         return hca() != nullptr ? hca()->next_timer() : Clock::Duration::max();
     }
 
 private:
-    Hca* hca() const noexcept { return firmware_->hca(); }
+    bool crashed() const noexcept { return suffers(Breakdown::fatal_error); }
+    Hca* hca() const noexcept { return crashed() ? nullptr : firmware_->hca(); }
+    bool has_command() const noexcept {
+        return hcr_.get(Hcr::go) && !firmware_hangs() && !crashed();
+    }
 
     void reset_model() noexcept override {
         restart();
@@ -61,13 +65,14 @@ private:
 
     /// The reset register leaves the ownership, which Linux takes first, as it is.
     void restart() noexcept {
+        recover();
         firmware_.emplace(*this, node_, wide_);
         hcr_ = {};
         semaphore_held_ = false;
         node_.restore_capability_masks();
     }
 
-    /// All else in BAR 0, the error buffer included, reads as zero.
+    /// All else in BAR 0 reads as zero.
     void read_register(unsigned bar, std::size_t offset,
                        std::span<std::byte> value) noexcept override {
         if (bar != 0)
@@ -78,12 +83,16 @@ private:
             wire::store_be32(value.data(), std::exchange(owned_, true));
         else if (offset == hw::bar0::semaphore)
             wire::store_be32(value.data(), std::exchange(semaphore_held_, true));
+        else if (offset == error_buffer && value.size() == 4)
+            wire::store_be32(value.data(), crashed());
     }
 
     void write_register(unsigned bar, std::size_t offset,
                         std::span<const std::byte> value) noexcept override {
         if (bar == hw::uar::bar && hca() != nullptr)
             hca()->write_bar2(offset, value);
+        else if (bar == hw::uar::bar && crashed())
+            return;
         else if (bar != 0 || (value.size() != 4 && offset != clear_interrupt))
             violation(rule::bad_register, "{} bytes were written at {:#x} of BAR {}", value.size(),
                       offset, bar);
@@ -118,10 +127,15 @@ private:
     }
 
     void execute() noexcept {
+        begin_command();
+        if (!has_command())
+            return;
         Request request(dma(), hcr_);
         Status status = Status::ok;
         std::string outcome = "ok";
         try {
+            if (take_refusal())
+                refuse(Status::internal_error, "a fault was injected");
             firmware_->execute(request);
         } catch (const CommandRefused& refusal) {
             status = refusal.status();

@@ -114,25 +114,29 @@ void in_order(bool condition, std::string_view otherwise) {
 
 }  // namespace
 
+void Firmware::borrow(Request& request, std::vector<Dma::Claim>& pages) {
+    for (const auto& [address, page] : icm_.pages_of(request.mailbox(), request.modifier()))
+        pages.push_back(chip_.dma().claim(page));
+}
+
 void Firmware::execute(Request& request) {
     switch (request.opcode()) {
     case Command::nop: return;
     case Command::query_fw: return request.reply(describe_firmware().bytes());
     case Command::map_fa:
         in_order(!running_, "firmware is running already");
-        area_pages_ += icm_.pages_of(request.mailbox(), request.modifier()).size();
-        return;
+        return borrow(request, area_pages_);
     case Command::run_fw:
-        if (area_pages_ < limits::firmware_pages)
+        if (area_pages_.size() < limits::firmware_pages)
             refuse_as_violation(rule::firmware_pages_withheld, Status::bad_system_state,
-                                "firmware has {} of its {} pages", area_pages_,
+                                "firmware has {} of its {} pages", area_pages_.size(),
                                 limits::firmware_pages);
         running_ = true;
         return;
     case Command::unmap_fa:
-        in_order(!hca_ && aux_pages_ == 0, "CLOSE_HCA and UNMAP_ICM_AUX must come first");
+        in_order(!hca_ && aux_pages_.empty(), "CLOSE_HCA and UNMAP_ICM_AUX must come first");
         running_ = false;
-        area_pages_ = 0;
+        area_pages_.clear();
         return;
     default: in_order(running_, "RUN_FW must come first"); execute_running(request);
     }
@@ -159,21 +163,21 @@ void Firmware::execute_running(Request& request) {
         return request.reply(describe_port().bytes());
 
     case Command::set_icm_size:
-        in_order(aux_pages_ == 0, "the auxiliary area is mapped already");
+        in_order(aux_pages_.empty(), "the auxiliary area is mapped already");
         icm_size_ = request.immediate();
         request.result = aux_pages_for(icm_size_);
         return;
     case Command::map_icm_aux:
         in_order(icm_size_ != 0, "SET_ICM_SIZE must come first");
-        aux_pages_ += icm_.pages_of(request.mailbox(), request.modifier()).size();
-        return;
+        return borrow(request, aux_pages_);
     case Command::unmap_icm_aux:
         in_order(!hca_ && icm_.mapped_pages() == 0,
                  "CLOSE_HCA and every UNMAP_ICM must come first");
-        aux_pages_ = 0;
+        aux_pages_.clear();
         return;
     case Command::map_icm:
-        in_order(aux_pages_ >= aux_pages_for(icm_size_), "all of MAP_ICM_AUX must come first");
+        in_order(aux_pages_.size() >= aux_pages_for(icm_size_),
+                 "all of MAP_ICM_AUX must come first");
         for (const auto& [address, page] : icm_.pages_of(request.mailbox(), request.modifier()))
             icm_.map(address, page);
         return;

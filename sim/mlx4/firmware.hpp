@@ -22,14 +22,15 @@ public:
 
 private:
     void execute_running(Request& request);
+    void borrow(Request& request, std::vector<Dma::Claim>& pages);
 
     Chip& chip_;
     AdapterNode& node_;
     bool wide_entries_;
-    std::size_t area_pages_ = 0;
+    std::vector<Dma::Claim> area_pages_;
     bool running_ = false;
     std::uint64_t icm_size_ = 0;
-    std::size_t aux_pages_ = 0;
+    std::vector<Dma::Claim> aux_pages_;
     Icm icm_{chip_};
     std::unique_ptr<Hca> hca_;
 };

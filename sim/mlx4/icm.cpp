@@ -52,16 +52,21 @@ void Icm::map(std::uint64_t address, Iova page) {
     if (address % hw::page_size != 0 || !pages_.emplace(address / hw::page_size, page).second)
         refuse_as_violation(rule::icm_malformed, Status::bad_parameter,
                             "ICM address {:#x} is misaligned or mapped already", address);
+    claims_[address / hw::page_size] = chip_.dma().claim(page);
 }
 
 void Icm::unmap(std::uint64_t address, std::uint32_t pages) {
     // Linux unmaps a whole chunk even where it has mapped only the start of one.
     const std::uint64_t first = address / hw::page_size;
-    if (pages > pages_.size())
-        std::erase_if(pages_, [&](const auto& page) { return page.first - first < pages; });
-    else
-        for (std::uint32_t i = 0; i < pages; ++i)
-            pages_.erase(first + i);
+    const auto erase_from = [&](auto& table) {
+        if (pages > table.size())
+            std::erase_if(table, [&](const auto& page) { return page.first - first < pages; });
+        else
+            for (std::uint32_t i = 0; i < pages; ++i)
+                table.erase(first + i);
+    };
+    erase_from(pages_);
+    erase_from(claims_);
 }
 
 void Icm::set_layout(const InitHca& layout) {
@@ -150,6 +155,17 @@ std::optional<Iova> Icm::read_mtt(std::uint64_t offset) noexcept {
     return std::nullopt;
 }
 
+Dma::Claim Icm::claim_mtt(std::uint64_t offset, std::uint64_t byte) {
+    const bool backed =
+        offset % entry_size::mtt == 0 && is_mapped(layout_.get(InitHca::mtt_base) + offset);
+    const auto place = backed ? locate_mtt(offset) : std::nullopt;
+    const std::byte* bytes = place ? chip_.dma().readable(*place) : nullptr;
+    const std::uint64_t entry = bytes != nullptr ? wire::load_be64(bytes) : 0;
+    return (entry & hw::mtt_present) != 0
+               ? chip_.dma().claim(Iova{entry & ~std::uint64_t{7}} + byte)
+               : nullptr;
+}
+
 bool Icm::write_mtt(std::uint64_t offset, std::uint64_t entry) noexcept {
     const auto iova = locate_mtt(offset);
     std::byte* bytes = iova ? chip_.dma().writable(*iova) : nullptr;
@@ -167,6 +183,8 @@ Ring::Ring(Icm& icm, std::uint64_t mtt, std::size_t size) {
         require(page && raw(*page) % hw::page_size == 0, "a page of the ring is not in the MTT");
         pages_.push_back(*page + at % (std::uint64_t{1} << log_page_size));
     }
+    if (size != 0)
+        claim_ = icm.claim_mtt(first);
 }
 
 EntryRing::EntryRing(Chip& chip, Icm& icm, std::uint64_t mtt, unsigned log_size, bool wide,

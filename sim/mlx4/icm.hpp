@@ -34,6 +34,8 @@ public:
 
     /// The page that the MTT entry at this byte offset names. Reports why if there is none.
     std::optional<Iova> read_mtt(std::uint64_t offset) noexcept;
+    /// Claims a byte of that page, if the entry is there yet.
+    Dma::Claim claim_mtt(std::uint64_t offset, std::uint64_t byte = 0);
     bool write_mtt(std::uint64_t offset, std::uint64_t entry) noexcept;
 
 private:
@@ -44,6 +46,7 @@ private:
 
     Chip& chip_;
     std::unordered_map<std::uint64_t, Iova> pages_;
+    std::unordered_map<std::uint64_t, Dma::Claim> claims_;  // of pages_
     hw::InitHca layout_;
 };
 
@@ -59,6 +62,7 @@ public:
 
 private:
     std::vector<Iova> pages_;  // of 4 KiB, whatever size the driver used
+    Dma::Claim claim_;
 };
 
 /// A ring of 32-byte CQEs or EQEs, which in 64-byte slots take the second half.

@@ -56,6 +56,10 @@ void MemoryKeys::create(std::uint32_t index, const MptEntry& entry) {
             "no such page size");
     if (!entries_.emplace(index, entry).second)
         refuse(Status::bad_resource_state, "MPT entry {:#x} is in use", index);
+    if (!entry.get(MptEntry::physical) && entry.get(MptEntry::status) != MptEntry::free)
+        claims_[index] = icm_.claim_mtt(entry.get(MptEntry::mtt_addr),
+                                        entry.get(MptEntry::start) %
+                                            (std::uint64_t{1} << entry.get(MptEntry::entity_size)));
 }
 
 const MptEntry& MemoryKeys::get(std::uint32_t index) const {
@@ -68,6 +72,7 @@ const MptEntry& MemoryKeys::get(std::uint32_t index) const {
 void MemoryKeys::destroy(std::uint32_t index) {
     get(index);
     entries_.erase(index);
+    claims_.erase(index);
 }
 
 MptEntry* MemoryKeys::find(KeyUser user, std::uint32_t key) noexcept {

@@ -83,7 +83,7 @@ void Adapter::read_register(unsigned /*bar*/, std::size_t offset,
     if (offset + value.size() > InitSegment::size)
         return;
     // It counts looks, not time, so that it moves on whichever clock the driver keeps.
-    if (offset == InitSegment::health_counter.offset && !crash_syndrome_)
+    if (offset == InitSegment::health_counter.offset && !crash_syndrome_ && !firmware_hangs())
         health_counter_ = (health_counter_ + 1) & InitSegment::health_counter.max;
 
     const std::uint64_t queue = commands_ ? raw(commands_->address()) : 0;
@@ -99,7 +99,9 @@ void Adapter::read_register(unsigned /*bar*/, std::size_t offset,
         .set(InitSegment::initializing, initializing())
         .set(internal_timer, now_.count())
         .set(InitSegment::health_counter, health_counter_);
-    segment[InitSegment::health_buffer].set(HealthBuffer::synd, crash_syndrome_.value_or(0));
+    segment[InitSegment::health_buffer]
+        .set(HealthBuffer::synd, crash_syndrome_.value_or(0))
+        .set(HealthBuffer::rfr, suffers(Breakdown::fatal_error));
     std::copy_n(&segment.bytes()[offset], value.size(), value.begin());
 }
 
@@ -170,6 +172,11 @@ Census Adapter::census() const noexcept {
             .cqs = hca->cqs.size(),
             .srqs = hca->srqs.size(),
             .qps = hca->qps.size()};
+}
+
+void Adapter::report_fatal_error() noexcept {
+    constexpr std::uint8_t hardware_fatal_error = 0x08;
+    crash_firmware(hardware_fatal_error);
 }
 
 void Adapter::crash_firmware(std::uint8_t syndrome) noexcept {

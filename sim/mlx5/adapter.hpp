@@ -48,6 +48,7 @@ private:
     void write_register(unsigned bar, std::size_t offset,
                         std::span<const std::byte> value) noexcept override;
     void reset_model() noexcept override;
+    void report_fatal_error() noexcept override;
 
     void receive(const NodePort& port, const wire::PacketView& packet) noexcept override;
     void port_changed(const NodePort& port, PortChange change) noexcept override;

@@ -67,7 +67,10 @@ bool CommandQueue::step(Clock::Duration now) noexcept {
         if (!slot.started) {
             slot.started = now;
             worked = true;
+            chip_.begin_command();
         }
+        if (chip_.firmware_hangs() || chip_.suffers(Breakdown::fatal_error))
+            break;
         if (now >= *slot.started + command_time_ && execute(number, now)) {
             pending_ &= ~(1U << number);
             worked = true;
@@ -78,6 +81,8 @@ bool CommandQueue::step(Clock::Duration now) noexcept {
 
 Clock::Duration CommandQueue::next_timer() const noexcept {
     Clock::Duration next = Clock::Duration::max();
+    if (chip_.firmware_hangs())
+        return next;
     for (std::uint32_t rest = pending_; rest != 0; rest &= rest - 1) {
         const Slot& slot = slots_[std::countr_zero(rest)];
         if (!slot.started)
@@ -93,7 +98,7 @@ bool CommandQueue::execute(unsigned number, Clock::Duration now) {
     // Linux polls for the commands that create and destroy the EQ of command completions.
     const bool had_event_queue = firmware_.reports_commands();
 
-    Request request;
+    Request request{chip_.dma()};
     std::vector<Iova> output_boxes;
     const DeliveryStatus status = fetch(entry, request, output_boxes);
     if (status == DeliveryStatus::ok) {

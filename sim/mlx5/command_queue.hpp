@@ -12,7 +12,11 @@ public:
     static constexpr unsigned log_stride = 6;
 
     CommandQueue(Chip& chip, Firmware& firmware, Iova address, Clock::Duration command_time)
-        : chip_(chip), firmware_(firmware), address_(address), command_time_(command_time) {}
+        : chip_(chip),
+          firmware_(firmware),
+          address_(address),
+          command_time_(command_time),
+          claim_(chip.dma().claim(address)) {}
 
     Iova address() const noexcept { return address_; }
     bool busy() const noexcept { return pending_ != 0; }
@@ -51,6 +55,7 @@ private:
     Firmware& firmware_;
     Iova address_;
     Clock::Duration command_time_;
+    Dma::Claim claim_;
     std::uint32_t pending_ = 0;
     std::array<Slot, 1U << log_size> slots_;
 };

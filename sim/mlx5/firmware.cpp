@@ -32,6 +32,8 @@ bool Firmware::execute(Request& request, Clock::Duration now, bool may_wait) {
     Status status = Status::ok;
     std::string reason;
     try {
+        if (chip_.take_refusal())
+            refuse(Status::internal_error, "a fault was injected");
         if (!has_pages_for(request, may_wait))
             return false;
         dispatch(request, now);

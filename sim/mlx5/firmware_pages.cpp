@@ -50,9 +50,10 @@ void FirmwarePages::manage(Request& request) {
 }
 
 void FirmwarePages::give(const Request& request, std::size_t count) {
-    std::set<Iova> given;
+    std::map<Iova, Dma::Claim> given;
     for (const Iova page : request.pages(hw::ManagePagesIn::size, count))
-        if (raw(page) % hw::page_size != 0 || pages_.contains(page) || !given.insert(page).second ||
+        if (raw(page) % hw::page_size != 0 || pages_.contains(page) ||
+            !given.emplace(page, chip_.dma().claim(page)).second ||
             !chip_.dma().write(page, mark_of(page)))
             refuse_as_violation(rule::firmware_page_invalid, Status::bad_parameter,
                                 "page {:#x} is misaligned, unmapped or given twice", raw(page));
@@ -64,7 +65,7 @@ void FirmwarePages::take(Request& request, std::size_t count) {
     const std::span<std::byte> list = request.out(hw::ManagePagesOut::size, count * sizeof(Iova));
     request.out<hw::ManagePagesOut>().set(hw::ManagePagesOut::output_num_entries, count);
     for (std::size_t i = 0; i < count; ++i) {
-        const Iova page = pages_.extract(std::prev(pages_.end())).value();
+        const Iova page = pages_.extract(std::prev(pages_.end())).key();
         Mark mark{};
         if (chip_.dma().read(page, mark) && mark != mark_of(page))
             chip_.violation(rule::firmware_page_modified,

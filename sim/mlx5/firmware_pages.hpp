@@ -4,7 +4,7 @@
 #include "sim/mlx5/event_queues.hpp"
 #include "sim/mlx5/profile.hpp"
 
-#include <set>
+#include <map>
 
 namespace ibdk::sim::mlx5 {
 
@@ -37,7 +37,7 @@ private:
 
     Chip& chip_;
     const Profile& profile_;
-    std::set<Iova> pages_;
+    std::map<Iova, Dma::Claim> pages_;
     std::size_t wanted_ = 0;
     bool asked_ = false;
     bool offered_ = false;

@@ -22,6 +22,8 @@ Mkey::Mkey(std::uint32_t number, const ObjectTable<Pd>& pds, const Request& requ
             "the key has no room for its translations");
     store_translations(0, request.in(hw::CreateMkeyIn::size, given * octword));
     change(context, pds.get(context.get(MkeyContext::pd)));
+    if (mode == hw::AccessMode::mtt && given != 0)
+        claim_ = request.dma.claim(locate(start_).iova);
 }
 
 void Mkey::change(const MkeyContext& context, Pd& pd) noexcept {

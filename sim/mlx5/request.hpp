@@ -3,6 +3,7 @@
 
 #include "sim/connectx/refusal.hpp"
 #include "sim/mlx5/layouts.hpp"
+#include "sim/pci/dma.hpp"
 
 #include <vector>
 
@@ -17,6 +18,7 @@ using mellanox::Status;
 
 /// The accessors refuse the command if the driver gave too few bytes, or too little room.
 struct Request {
+    Dma& dma;                       ///< for claiming the pages that it hands over
     std::vector<std::byte> input;   ///< at least a CommandIn
     std::vector<std::byte> output;  ///< at least a CommandOut; starts as zeros
 

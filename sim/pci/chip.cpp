@@ -35,8 +35,45 @@ void Chip::unplug() noexcept {
     reset();
 }
 
+void Chip::break_down(Breakdown breakdown, unsigned command) noexcept {
+    tripwire_.trip();
+    planned_ = breakdown;
+    commands_left_ = command;
+    if (command != 0 || suffers(Breakdown::removal))
+        return;
+    breakdown_ = breakdown;
+    if (breakdown == Breakdown::fatal_error)
+        report_fatal_error();
+    if (breakdown == Breakdown::removal) {
+        // With neither memory space nor bus mastering, every access takes its slow path.
+        config_ = ConfigSpace(description_);
+        quiesced_ = true;
+        dma_.invalidate();
+    }
+}
+
+void Chip::begin_command() noexcept {
+    if (commands_left_ != 0 && --commands_left_ == 0)
+        break_down(planned_, 0);
+}
+
+bool Chip::take_refusal() noexcept {
+    const bool refuses = suffers(Breakdown::refusal);
+    if (refuses)
+        recover();
+    return refuses;
+}
+
+void Chip::recover() noexcept {
+    if (!suffers(Breakdown::removal))
+        breakdown_.reset();
+}
+
 void Chip::reset() noexcept {
     tripwire_.trip();
+    if (suffers(Breakdown::removal))
+        return;
+    recover();
     config_ = ConfigSpace(description_);
     msix_ = MsixTable(description_.msix);
     quiesced_ = false;
@@ -45,6 +82,8 @@ void Chip::reset() noexcept {
 }
 
 bool Chip::check_config_access(unsigned offset, unsigned width) noexcept {
+    if (suffers(Breakdown::removal))
+        return false;
     if ((width == 1 || width == 2 || width == 4) && offset % width == 0 &&
         offset < ConfigSpace::size)
         return true;
@@ -61,7 +100,7 @@ bool Chip::in_vendor_capability(unsigned offset) const noexcept {
 std::uint32_t Chip::read_config(unsigned offset, unsigned width) noexcept {
     tripwire_.trip();
     if (!check_config_access(offset, width))
-        return ~0U;
+        return width == 1 || width == 2 ? width_mask(width) : ~0U;
     if (!in_vendor_capability(offset))
         return config_.read(offset, width);
     const unsigned dword = (offset & ~3U) - ConfigSpace::vendor_capability;
@@ -157,7 +196,9 @@ void Chip::deliver_interrupts() noexcept {
 
 void Chip::report(std::string_view rule, fmt::string_view format,
                   fmt::format_args arguments) noexcept {
-    violations_.report({name_, std::string(rule), fmt::vformat(format, arguments)});
+    // Nothing that a driver does can reach a chip that is gone.
+    if (!suffers(Breakdown::removal))
+        violations_.report({name_, std::string(rule), fmt::vformat(format, arguments)});
 }
 
 }  // namespace ibdk::sim

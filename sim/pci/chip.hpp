@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ibdk/clock.hpp>
+#include <ibdk/sim.hpp>
 
 #include "sim/pci/config_space.hpp"
 #include "sim/pci/dma.hpp"
@@ -47,6 +48,11 @@ public:
     /// Tripped before a reset, and before each access that the model may notice.
     Tripwire& tripwire() noexcept { return tripwire_; }
 
+    /// As Simulation::break_adapter().
+    void break_down(Breakdown breakdown, unsigned command) noexcept;
+    /// Whether a breakdown still waits for its command.
+    bool breakdown_pending() const noexcept { return commands_left_ != 0; }
+
     // For the host.
 
     /// Resets the chip, which then uses `host` until unplug(). Throws Error if it has a host.
@@ -66,7 +72,21 @@ public:
     void read_bar(unsigned bar, std::size_t offset, std::span<std::byte> value) noexcept;
     void write_bar(unsigned bar, std::size_t offset, std::span<const std::byte> value) noexcept;
 
+    /// Whether the chip has been given an address in this range, and has not forgotten it.
+    virtual bool may_reach(Iova begin, Iova end) noexcept { return dma_.is_claimed(begin, end); }
+
     // For the model.
+
+    /// Firmware takes up a command, which a breakdown may have been waiting for.
+    void begin_command() noexcept;
+    bool suffers(Breakdown breakdown) const noexcept { return breakdown_ == breakdown; }
+    bool firmware_hangs() const noexcept {
+        return suffers(Breakdown::hang) || suffers(Breakdown::removal);
+    }
+    /// Whether the command that firmware is executing is the one to refuse.
+    bool take_refusal() noexcept;
+    /// Ends a breakdown, as a reset does.
+    void recover() noexcept;
 
     Dma& dma() noexcept { return dma_; }
     /// Signals an MSI-X vector: at once, or when it is unmasked. Without MSI-X enabled, as under
@@ -89,6 +109,8 @@ private:
                                 std::span<const std::byte> value) noexcept = 0;
     /// Returns the model to its power-on state. Host memory is already out of reach.
     virtual void reset_model() noexcept = 0;
+    /// Called as Breakdown::fatal_error strikes.
+    virtual void report_fatal_error() noexcept {}
     /// The dwords of the vendor-specific capability after its header, by their offset in it.
     virtual std::uint32_t read_vendor_capability(unsigned /*offset*/) noexcept { return 0; }
     virtual void write_vendor_capability(unsigned /*offset*/, std::uint32_t /*value*/) noexcept {}
@@ -106,6 +128,9 @@ private:
     Host* host_ = nullptr;
     bool quiesced_ = false;
     Tripwire tripwire_;
+    std::optional<Breakdown> breakdown_;
+    Breakdown planned_{};
+    unsigned commands_left_ = 0;
     ConfigSpace config_;
     MsixTable msix_;
     Dma dma_{*this};

@@ -12,6 +12,16 @@ void Dma::invalidate() noexcept {
     filled_count_ = 0;
 }
 
+Dma::Claim Dma::claim(Iova iova) {
+    const auto place = claims_.insert(iova);
+    return {this, [this, place](const void* /*unused*/) { claims_.erase(place); }};
+}
+
+bool Dma::is_claimed(Iova begin, Iova end) const noexcept {
+    const auto first = claims_.lower_bound(begin);
+    return first != claims_.end() && *first < end;
+}
+
 std::byte* Dma::miss(Iova iova, bool write) noexcept {
     const auto refuse = [&](std::string_view rule) {
         chip_.violation(rule, "{} at {:#x}", write ? "write" : "read", raw(iova));

@@ -7,7 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <optional>
+#include <set>
 #include <span>
 
 namespace ibdk::sim {
@@ -85,6 +87,12 @@ public:
         return true;
     }
 
+    /// While it is held, the chip remembers an address, and may use it without being told again.
+    /// One for each piece of memory that the driver hands over is enough.
+    using Claim = std::shared_ptr<const void>;
+    [[nodiscard]] Claim claim(Iova iova);
+    bool is_claimed(Iova begin, Iova end) const noexcept;
+
     /// Forgets every cached translation.
     void invalidate() noexcept;
 
@@ -110,6 +118,7 @@ private:
     // The entries in use, so that invalidate() costs no more than the misses since the last.
     std::array<std::uint16_t, cache_size> filled_{};
     std::size_t filled_count_ = 0;
+    std::multiset<Iova> claims_;
 };
 
 }  // namespace ibdk::sim

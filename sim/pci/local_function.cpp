@@ -157,6 +157,10 @@ void LocalFunction::unmap_dma(std::span<const std::byte> memory, Iova iova) noex
                         raw(iova));
         return;
     }
+    const Iova first{found->first};
+    if (chip_.config().bus_master() && chip_.may_reach(first, first + pci::pages_of(memory).size()))
+        chip_.violation("dma-unmapped-in-use", "the chip still has the {} bytes at {:#x}",
+                        memory.size(), raw(iova));
     mappings_.erase(found);
     chip_.dma().invalidate();
 }

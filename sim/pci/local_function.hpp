@@ -21,8 +21,9 @@ struct LocalFunctionOptions {
 ///
 /// Each map_dma() gets addresses of its own, between unmapped pages, which are never virtual
 /// addresses and are not used again. Undoing a mapping that was not made is the violation
-/// dma-bad-unmap; mapping a page of a BAR with both memory types is bar-mapped-both-ways, and
-/// an access past the end of a mapping is bar-outside-mapping.
+/// dma-bad-unmap, and undoing one that the chip may still use is dma-unmapped-in-use. Mapping a
+/// page of a BAR with both memory types is bar-mapped-both-ways, and an access past the end of a
+/// mapping is bar-outside-mapping.
 class LocalFunction final : public pci::Function, private Host {
 public:
     /// `world` owns `chip`. Throws Error if the chip has a host already.

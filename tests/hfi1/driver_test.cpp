@@ -5,7 +5,7 @@
 #include "drivers/hfi1/platform.hpp"
 #include "sim/core.hpp"
 #include "sim/hfi1/adapter.hpp"
-#include "sim/hfi1/dummy_firmware.hpp"
+#include "tests/support/dummy_firmware.hpp"
 #include "tests/support/testbed.hpp"
 
 #include <unistd.h>
@@ -48,20 +48,8 @@ void check_write(Testbed& bed, QueuePair& qp, std::size_t size) {
     EXPECT_TRUE(bed.b().read(0, size) == pattern(size, size)) << size;
 }
 
-struct Firmware : testing::Test {
-    Firmware() {
-        std::filesystem::create_directories(folder);
-        sim::hfi1::write_dummy_firmware(folder);
-        setenv("IBDK_FIRMWARE_DIR", folder.c_str(), 1);
-    }
-    ~Firmware() override {
-        unsetenv("IBDK_FIRMWARE_DIR");
-        std::filesystem::remove_all(folder);
-    }
-
+struct Firmware : testing::Test, DummyFirmware {
     static void open() { Device::open(sim::Simulation::from_list("hfi1:integrated").open(0)); }
-
-    const std::string folder = testing::TempDir() + "ibdk-firmware-" + std::to_string(getpid());
 };
 
 TEST_F(Firmware, SiliconOfEachKindTrainsCarriesTrafficAndTrainsAgain) {

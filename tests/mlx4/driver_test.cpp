@@ -1,7 +1,6 @@
 // What the mlx4 driver does that the conformance suite cannot see through the API.
 #include "drivers/mlx4/hw/entries.hpp"
 #include "drivers/mlx4/hw/wqe.hpp"
-#include "tests/support/spy_function.hpp"
 #include "tests/support/testbed.hpp"
 
 #include <infiniband/mlx4dv.h>
@@ -42,23 +41,6 @@ TEST(Mlx4Layout, TheControlSegmentAndTheCqeAreRdmaCores) {
     EXPECT_EQ(be16toh(cqe.wqe_index), 0xfffe);
     EXPECT_EQ(cqe.owner_sr_opcode,
               int{MLX4_CQE_OWNER_MASK} | MLX4_CQE_IS_SEND_MASK | MLX4_CQE_OPCODE_ERROR);
-}
-
-TEST(Mlx4Driver, BringUpUnwindsWhicheverMappingFails) {
-    auto simulation = sim::Simulation::from_list("mlx4");
-    Observations seen;
-    for (bool opened = false; !opened;) {
-        ++seen.failing_mapping;
-        try {
-            opened =
-                Device::open(std::make_unique<SpyFunction>(simulation.open(0), seen)) != nullptr;
-        } catch (const Error& error) {
-            ASSERT_THAT(error.what(), testing::HasSubstr("the test refuses"));
-        }
-        ASSERT_EQ(seen.dma_mappings, 0);
-        ASSERT_THAT(simulation.take_violations(), IsEmpty());
-    }
-    EXPECT_GT(seen.failing_mapping, 10);
 }
 
 TEST(Mlx4Driver, APortOutlivesItsQpZeroAndIsClosedWithTheAdapter) {

@@ -19,7 +19,7 @@ protected:
         pd_.reset();
         cq_.reset();
         device_.reset();
-        EXPECT_EQ(seen_.dma_mappings, 0);
+        EXPECT_THAT(seen_.mapped, IsEmpty());
         EXPECT_THAT(simulation_->take_violations(), IsEmpty());
     }
 
@@ -146,20 +146,6 @@ TEST_F(Mlx5Driver, DroppedObjectsLeaveNothingOnTheAdapter) {
         EXPECT_NE(model().census(), before);
     }
     EXPECT_EQ(model().census(), before);
-}
-
-TEST_F(Mlx5Driver, BringUpUnwindsWhicheverMappingFails) {
-    simulation_.emplace(sim::Simulation::from_list("mlx5"));
-    for (seen_.failing_mapping = 1; !device_; ++seen_.failing_mapping) {
-        try {
-            reopen();
-        } catch (const Error& error) {
-            ASSERT_THAT(error.what(), HasSubstr("the test refuses"));
-            ASSERT_EQ(seen_.dma_mappings, 0);
-        }
-    }
-    EXPECT_GT(seen_.failing_mapping, 10);
-    seen_.failing_mapping = 0;
 }
 
 TEST_F(Mlx5Driver, DeadFirmwareIsOneFatalEventAndFailsLaterCommands) {

@@ -1,0 +1,4 @@
+unit_tests += {'faults': {
+    'sources': files('bring_up_test.cpp', 'heaps.cpp', 'traffic_test.cpp'),
+    'deps': [dpdk],
+}}
