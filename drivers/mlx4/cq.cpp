@@ -30,7 +30,7 @@ inline void CqeFormat::decode_receive(const Cqe& cqe, const QpRings& qp,
         connectx::decode_operand(cqe, opcode == CqeOpcode::send_inval,
                                  opcode == CqeOpcode::write_imm, completion);
     completion.byte_len = cqe.get(Cqe::byte_cnt);
-    if (qp.arrivals != connectx::ArrivalKind::connected)
+    if (qp.kind != connectx::ArrivalKind::connected)
         connectx::decode_source(cqe, completion);
     if (qp.tables != nullptr)
         completion.pkey = qp.tables->pkey(cqe.get(Cqe::pkey_index));

@@ -15,12 +15,24 @@ struct CqeFormat {
     using Cqe = hw::Cqe;
     using Rings = QpRings;
     static constexpr auto xrc_srqn = Cqe::xrc_srqn;
-    static constexpr std::size_t largest_entry = 2 * sizeof(Cqe);
-    static constexpr std::uint8_t arrival_mask =
-        Cqe::opcode.mask | Cqe::is_send.mask | Cqe::owner.mask;
+    /// The bits of the last byte that tell what an entry is.
+    static constexpr std::uint8_t kind_mask = Cqe::opcode.mask | Cqe::is_send.mask;
 
-    static std::uint8_t arrival(bool odd_lap) noexcept {
-        return raw(hw::CqeOpcode::send) | (odd_lap ? Cqe::owner.mask : 0);
+    static std::size_t entry_size(std::size_t actual) noexcept { return actual; }
+    static bool needs_lookup(const QpRings& qp) noexcept { return qp.tables != nullptr; }
+
+    static bool is_plain_arrival(std::uint8_t owner_sr_opcode) noexcept {
+        return (owner_sr_opcode & kind_mask) == raw(hw::CqeOpcode::send);
+    }
+
+    static bool is_plain_send(std::uint8_t owner_sr_opcode) noexcept {
+        return (owner_sr_opcode & Cqe::is_send.mask) != 0 &&
+               (owner_sr_opcode & Cqe::opcode.mask) != raw(hw::CqeOpcode::error);
+    }
+
+    static std::uint64_t run_key(const Cqe& cqe) noexcept {
+        const std::uint8_t last = driver::read_ownership(&cqe.bytes().back());
+        return cqe.get(Cqe::qpn) << 8 | (last & (kind_mask | Cqe::owner.mask));
     }
 
     static bool is_ready(std::uint8_t owner_sr_opcode, bool odd_lap) noexcept {

@@ -150,7 +150,6 @@ void Qp::create(const QpConfig& config) {
         send_.reset();
     QpRings rings;
     rings.tables = tables;
-    rings.needs_lookup = tables != nullptr;
     enrol(send, receive, rings);
 }
 

@@ -1,24 +1,15 @@
 #include "drivers/mlx4/send_ring.hpp"
 
+#include "drivers/mlx4/header_layout.hpp"
 #include "lib/driver/barriers.hpp"
 
 namespace ibdk::mlx4 {
 
 namespace {
 
-using connectx::ByteRange;
 using connectx::DataSegment;
 using hw::chunk_size;
 using hw::ControlSegment;
-
-constexpr connectx::HeaderLayout header_layout{
-    .dlid = ByteRange::of(hw::AddressVector::rlid, sizeof(ControlSegment)),
-    .qpn = ByteRange::of(hw::DatagramSegment::dqp, sizeof(ControlSegment)),
-    .qkey = ByteRange::of(hw::DatagramSegment::qkey, sizeof(ControlSegment)),
-    .flags_offset = ByteRange::of(ControlSegment::ce).offset,
-    .signalled = ControlSegment::ce.mask,
-    .solicited = ControlSegment::se.mask,
-};
 
 /// As in rdma-core, BlueFlame is for a WQE after which hardware has nothing to fetch.
 bool is_self_contained(const Datagram& datagram) noexcept {
@@ -40,10 +31,10 @@ SendRing::SendRing(const WqeBuilder& builder, const connectx::SendGeometry& geom
                    std::uint32_t qpn)
     : doorbell_(std::move(doorbell)),
       wqes_(wqes),
-      qpn_(qpn),
-      can_prepare_(builder.can_prepare()),
+      post_datagrams_(Poster::choose(builder.can_prepare())),
       slots_(std::make_unique<Slot[]>(geometry.entries)),
       geometry_(geometry),
+      qpn_(qpn),
       builder_(builder) {
     reset();
 }
@@ -86,12 +77,10 @@ void SendRing::make_way(std::size_t count) const noexcept {
     }
 }
 
-/// Builds plain datagrams on the prepared path, up to the first other one or the ring's end. They
-/// are built in place, in the order that hand_over() explains.
+/// These WQEs are built in place, in the order that hand_over() explains.
 template <class Isa>
 std::size_t SendRing::put_run(Isa /*isa*/, std::span<const Datagram> burst) noexcept {
     const std::size_t start = head_ & (geometry_.entries - 1);
-    const std::size_t lap_left = can_prepare_ ? geometry_.entries - start : 0;
     // The header is written with the owner bit of the lap before, which keeps the WQE invalid.
     auto& control = ControlSegment::at(prepared_.bytes.data());
     if (const bool stale = (head_ & geometry_.entries) == 0;
@@ -105,7 +94,7 @@ std::size_t SendRing::put_run(Isa /*isa*/, std::span<const Datagram> burst) noex
     std::byte* place = wqes_ + start * stride;
     Slot* const first_slot = &slots_[start];
     Slot* slot = first_slot;
-    for (const Datagram& datagram : burst.first(std::min(burst.size(), lap_left))) {
+    for (const Datagram& datagram : burst) {
         if (!connectx::is_plain(datagram) || !header.serves(*datagram.to.ah)) [[unlikely]]
             break;
         header.put(place, datagram);
@@ -172,16 +161,13 @@ Refusal SendRing::put(const Datagram& datagram) noexcept {
 }
 
 template <class Request>
-void SendRing::ring(std::span<const Request> posted) noexcept {
+[[gnu::noinline]] std::size_t SendRing::ring(std::span<const Request> posted) noexcept {
     if (posted.empty() || (posted.size() == 1 && is_self_contained(posted[0]) && try_blueflame()))
-        return;
+        return posted.size();
     // The WQEs, before the doorbell that makes hardware look for them.
     driver::before_doorbell();
     doorbell_->doorbells.write32(hw::uar::send_doorbell, htobe32(qpn_ << 8));
-}
-
-std::size_t SendRing::post(std::span<const Datagram> burst, Refusal& refusal) noexcept {
-    return connectx::DatagramPoster::post(*this, burst, refusal);
+    return posted.size();
 }
 
 std::size_t SendRing::post(std::span<const SendRequest> burst, Refusal& refusal) noexcept {
@@ -195,8 +181,7 @@ std::size_t SendRing::post(std::span<const SendRequest> burst, Refusal& refusal)
             break;
         }
     }
-    ring(burst.first(count));
-    return count;
+    return ring(burst.first(count));
 }
 
 }  // namespace ibdk::mlx4

@@ -20,13 +20,19 @@ public:
     /// Takes note of the attributes that WQEs repeat.
     void remember(const ibv_qp_attr& attr, int mask) noexcept;
 
-    std::size_t post(std::span<const Datagram> burst, Refusal& refusal) noexcept;
+    std::size_t post(std::span<const Datagram> burst, Refusal& refusal) noexcept {
+        return post_datagrams_(*this, burst, refusal);
+    }
     std::size_t post(std::span<const SendRequest> burst, Refusal& refusal) noexcept;
+
+    const Slot& slot(std::uint16_t counter) const noexcept {
+        return slots_[counter & (geometry_.entries - 1)];
+    }
 
     /// Retires the WQE that a CQE names, and the unsignalled ones before it.
     const Slot& complete(std::uint16_t counter) noexcept {
         tail_ += static_cast<std::uint16_t>(counter - tail_) + 1;
-        return slots_[counter & (geometry_.entries - 1)];
+        return slot(counter);
     }
 
     /// Retires the oldest request, which hardware never will. False if there is none.
@@ -43,13 +49,17 @@ public:
     void reset() noexcept;
 
 private:
-    friend connectx::DatagramPoster;
+    using Poster = connectx::DatagramPoster<SendRing>;
+    friend Poster;
 
     std::byte* wqe(std::uint32_t counter) const noexcept {
         return wqes_ + std::size_t{counter & (geometry_.entries - 1)} * geometry_.stride;
     }
 
     std::size_t room() const noexcept { return geometry_.max_wr - (head_ - tail_); }
+    std::size_t lap_room() const noexcept {
+        return geometry_.entries - (head_ & (geometry_.entries - 1));
+    }
     void make_way(std::size_t count) const noexcept;
     template <class Isa>
     std::size_t put_run(Isa isa, std::span<const Datagram> burst) noexcept;
@@ -58,19 +68,18 @@ private:
     Refusal put(const Datagram& datagram) noexcept;
     void hand_over(Wqe& built) noexcept;
     template <class Request>
-    void ring(std::span<const Request> posted) noexcept;
+    std::size_t ring(std::span<const Request> posted) noexcept;
     bool try_blueflame() noexcept;
 
     // A plain datagram touches three cache lines of these, and its completion one.
     connectx::PreparedHeader prepared_;
     std::shared_ptr<connectx::DoorbellRegister> doorbell_;
     std::byte* wqes_;
-    std::uint32_t qpn_;
-    connectx::InstructionSet instructions_ = connectx::choose_instruction_set();
-    bool can_prepare_;
+    Poster::Loop post_datagrams_;
 
     std::unique_ptr<Slot[]> slots_;
     connectx::SendGeometry geometry_;
+    std::uint32_t qpn_;
     std::uint32_t head_ = 0;
     std::uint32_t tail_ = 0;
 

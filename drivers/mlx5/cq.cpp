@@ -37,9 +37,9 @@ void decode_arrival(const Cqe64& cqe, const QpRings& qp, WorkCompletion& complet
     if (opcode != CqeOpcode::resp_send)
         connectx::decode_operand(cqe, opcode == CqeOpcode::resp_send_inv,
                                  opcode == CqeOpcode::resp_write_imm, completion);
-    if (qp.arrivals != connectx::ArrivalKind::connected)
+    if (qp.kind != connectx::ArrivalKind::connected)
         connectx::decode_source(cqe, completion);
-    if (qp.arrivals == connectx::ArrivalKind::gsi)
+    if (qp.kind == connectx::ArrivalKind::gsi)
         completion.pkey = cqe.get(Cqe64::pkey);
 }
 
@@ -65,7 +65,7 @@ inline bool CqeFormat::decode_send(const Cqe64& cqe, SendRing& ring,
     const std::uint16_t counter = cqe.get(Cqe64::wqe_counter);
     const SendRing::Slot& slot = ring.complete(counter);
     completion.wr_id = slot.wr_id;
-    completion.opcode = static_cast<ibv_wc_opcode>(slot.opcode);
+    completion.opcode = slot.opcode;
     if (cqe.get(Cqe64::opcode) == CqeOpcode::req_err) [[unlikely]] {
         connectx::decode_error(cqe, completion);
     } else if (slot.opcode >= IBV_WC_RDMA_READ && slot.opcode <= IBV_WC_FETCH_ADD) {
@@ -74,7 +74,7 @@ inline bool CqeFormat::decode_send(const Cqe64& cqe, SendRing& ring,
         if (has_inline_data(cqe) && !ring.scatter(counter, inline_data(cqe, completion.byte_len)))
             completion.status = IBV_WC_LOC_LEN_ERR;
     }
-    return !slot.is_marker;
+    return slot.opcode != SendRing::marker;
 }
 
 Cq::Cq(Hca& hca, std::uint32_t min_entries)

@@ -14,12 +14,27 @@ struct CqeFormat {
     using Cqe = hw::Cqe64;
     using Rings = QpRings;
     static constexpr auto xrc_srqn = Cqe::srqn_uidx;
-    static constexpr std::size_t largest_entry = sizeof(Cqe);
-    static constexpr std::uint8_t arrival_mask =
-        Cqe::opcode.mask | Cqe::format.mask | Cqe::owner.mask;
+    /// The bits of the last byte that tell what an entry is.
+    static constexpr std::uint8_t kind_mask = Cqe::opcode.mask | Cqe::format.mask;
 
-    static std::uint8_t arrival(bool odd_lap) noexcept {
-        return raw(hw::CqeOpcode::resp_send) << 4 | (odd_lap ? Cqe::owner.mask : 0);
+    static std::size_t entry_size(std::size_t /*actual*/) noexcept { return sizeof(Cqe); }
+    static bool needs_lookup(const QpRings& /*qp*/) noexcept { return false; }
+
+    static bool is_plain_arrival(std::uint8_t op_own) noexcept {
+        return (op_own & kind_mask) == raw(hw::CqeOpcode::resp_send) << 4;
+    }
+
+    static bool is_plain_send(std::uint8_t op_own) noexcept {
+        return (op_own & kind_mask) == raw(hw::CqeOpcode::req) << 4;
+    }
+
+    /// The QPN and the last byte share eight aligned bytes, so one load reads both.
+    static std::uint64_t run_key(const Cqe& cqe) noexcept {
+        const auto* end = reinterpret_cast<const std::uint64_t*>(&cqe.bytes()[Cqe::qpn.offset]);
+        const std::uint64_t both = __atomic_load_n(end, __ATOMIC_ACQUIRE);
+        // The owner bit, before the rest of the entry.
+        rte_io_rmb();
+        return both & htobe64(std::uint64_t{Cqe::qpn.mask} << 32 | kind_mask | Cqe::owner.mask);
     }
 
     static bool is_ready(std::uint8_t op_own, bool odd_lap) noexcept {

@@ -5,6 +5,8 @@
 #include "drivers/mlx5/uar.hpp"
 #include "lib/driver/barriers.hpp"
 
+#include <utility>
+
 namespace ibdk::mlx5 {
 
 /// The memory of a send ring, addressed by block counters that run on past its end.
@@ -23,32 +25,37 @@ struct SendBlocks {
     }
 };
 
-/// Rings for the WQEs that end with the one in blocks [last, end). If that is the only one and
-/// fits, BlueFlame carries it whole, which saves hardware a read.
-inline void ring_doorbell(connectx::DoorbellRegister& reg, std::byte* record, SendBlocks ring,
-                          std::uint32_t last, std::uint32_t end, bool only_one) noexcept {
-    // The WQEs, before the record: hardware may read that at any time.
-    driver::publish_be32(record, end & 0xffff);
-    // The record, before the doorbell that makes hardware read it.
-    if (reg.write_combining)
-        driver::write_combining_fence();
-    else
-        driver::before_doorbell();
+/// A plain doorbell is the start of the latest WQE.
+inline std::uint64_t doorbell_of(const std::byte* wqe) noexcept {
+    std::uint64_t start = 0;
+    std::memcpy(&start, wqe, sizeof start);
+    return start;
+}
 
-    if (reg.blueflame && only_one && (end - last) * hw::send_block_size <= reg.half_size) {
+/// Rings a register that is not for BlueFlame, and so is not write-combining either.
+inline void ring_uncached(connectx::DoorbellRegister& reg, const std::byte* last_wqe) noexcept {
+    const std::uint32_t half = std::exchange(reg.offset, reg.offset ^ reg.half_size);
+    // The record, before the doorbell that makes hardware read it.
+    driver::before_doorbell();
+    reg.page.write64(half, doorbell_of(last_wqe));
+}
+
+/// Rings for the WQEs that end with the one in blocks [last, end). If that is the only one and
+/// fits, the register carries it whole, which saves hardware a read.
+inline void ring_through_blueflame(connectx::DoorbellRegister& reg, SendBlocks ring,
+                                   std::uint32_t last, std::uint32_t end, bool only_one) noexcept {
+    const std::uint32_t half = std::exchange(reg.offset, reg.offset ^ reg.half_size);
+    // The record, before the doorbell that makes hardware read it.
+    driver::write_combining_fence();
+    if (only_one && (end - last) * hw::send_block_size <= reg.half_size) {
         for (std::uint32_t counter = last; counter != end; ++counter)
-            reg.page.write_block(reg.offset + (counter - last) * hw::send_block_size,
+            reg.page.write_block(half + (counter - last) * hw::send_block_size,
                                  ring.block(counter));
     } else {
-        std::uint64_t start = 0;
-        std::memcpy(&start, ring.block(last), sizeof start);
-        reg.page.write64(reg.offset, start);
+        reg.page.write64(half, doorbell_of(ring.block(last)));
     }
-
     // This doorbell, before the next: left in the combining buffer it could be overtaken.
-    if (reg.write_combining)
-        driver::write_combining_fence();
-    reg.offset ^= reg.half_size;
+    driver::write_combining_fence();
 }
 
 }  // namespace ibdk::mlx5

@@ -12,12 +12,14 @@ namespace ibdk::mlx5 {
 /// It belongs to its QP's thread; the QP owns the memory.
 class alignas(RTE_CACHE_LINE_MIN_SIZE) SendRing {
 public:
+    /// The opcode in a slot that holds no request of the application's: the driver's own, or none.
+    static constexpr auto marker = IBV_WC_DRIVER1;
+
     /// What is remembered of a WQE, at the index of its first block.
     struct Slot {
         std::uint64_t wr_id;
         std::uint32_t requests;  ///< posted so far, this one included
-        std::uint8_t opcode;     ///< an ibv_wc_opcode
-        bool is_marker = true;   ///< no request of the application's: the driver's own, or unused
+        ibv_wc_opcode opcode = marker;
     };
 
     struct Placement {
@@ -31,16 +33,20 @@ public:
     SendRing(const Hca& hca, const QpConfig& config, const connectx::SendGeometry& geometry,
              Placement placement);
 
-    std::size_t post(std::span<const Datagram> burst, Refusal& refusal) noexcept;
+    std::size_t post(std::span<const Datagram> burst, Refusal& refusal) noexcept {
+        return post_datagrams_(*this, burst, refusal);
+    }
     std::size_t post(std::span<const SendRequest> burst, Refusal& refusal) noexcept;
+
+    const Slot& slot(std::uint16_t counter) const noexcept { return slots_[counter & ring_.mask]; }
 
     /// Retires the WQE that a CQE names, and the unsignalled ones before it.
     const Slot& complete(std::uint16_t counter) noexcept {
-        const Slot& slot = slots_[counter & ring_.mask];
-        completed_ = slot.requests;
-        if (slot.is_marker) [[unlikely]]
+        const Slot& done = slot(counter);
+        completed_ = done.requests;
+        if (done.opcode == marker) [[unlikely]]
             drained_->store(true, std::memory_order_release);
-        return slot;
+        return done;
     }
 
     /// Retires the oldest request, which hardware never will. False if there is none.
@@ -60,33 +66,35 @@ public:
     void reset() noexcept;
 
 private:
-    friend connectx::DatagramPoster;
+    using Poster = connectx::DatagramPoster<SendRing>;
+    friend Poster;
 
     std::size_t room() const noexcept { return max_wr_ - (posted_ - completed_); }
+    std::size_t lap_room() const noexcept;
     template <class Isa>
     std::size_t put_run(Isa isa, std::span<const Datagram> burst) noexcept;
     void prepare(const AddressHandle& ah) noexcept;
     Refusal put(const SendRequest& request) noexcept;
     Refusal put(const Datagram& datagram) noexcept;
-    void ring(std::size_t new_wqes) noexcept;
+    std::size_t ring(std::size_t new_wqes) noexcept;
     void make_way(std::size_t /*count*/) const noexcept {}
-    void ring(std::span<const Datagram> posted) noexcept { ring(posted.size()); }
+    std::size_t ring(std::span<const Datagram> posted) noexcept { return ring(posted.size()); }
+    std::size_t ring_blueflame(std::size_t new_wqes) noexcept;
 
     // A plain datagram touches three cache lines of these, and its completion one.
     connectx::PreparedHeader prepared_;
     std::byte* record_;
     std::shared_ptr<connectx::DoorbellRegister> doorbell_;
-    connectx::InstructionSet instructions_ = connectx::choose_instruction_set();
-    bool can_prepare_;  // a signature covers the whole WQE
-    bool held_ = false;
+    Poster::Loop post_datagrams_;
 
     SendBlocks ring_;
     std::unique_ptr<Slot[]> slots_;
-    std::uint32_t head_ = 0;  // block counters: where the next WQE starts,
-    std::uint32_t last_ = 0;  // and where the latest one did
+    std::uint32_t head_ = 0;         // the block at which the next WQE starts
+    std::uint32_t last_blocks_ = 0;  // the length of the latest one
     std::uint32_t posted_ = 0;
     std::uint32_t completed_ = 0;
     std::uint32_t max_wr_;
+    bool held_ = false;
 
     std::uint32_t qpn_;
     unsigned forced_flags_;

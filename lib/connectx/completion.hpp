@@ -19,21 +19,36 @@ enum class ArrivalKind : std::uint8_t {
 template <class Cqe>
 inline constexpr bool has_pkey = requires { Cqe::pkey; };
 
-/// What a CQ needs of a QP.
-template <class SendRing>
-struct QpRings {
-    SendRing* send = nullptr;
+struct Arrivals;
+
+/// Entries of a CQ that follow one another, and have the same QP, kind and lap.
+struct CqeRun {
+    /// Takes the entry that it is given, and those of the run after it: see cqe_runs.hpp. The span
+    /// is not empty, and does not reach past the end of the CQ's ring.
+    using Loop = BurstLoop<const CqeRun&, const std::byte*, std::span<WorkCompletion>>;
+
+    Loop take = nullptr;
+    const Arrivals* qp = nullptr;
+    std::uint64_t key = 0;
+    std::uint32_t entry_size = 0;
+    std::uint32_t end = 0;  ///< the consumer index that it cannot pass
+};
+
+/// What a CQ needs for a QP's receives.
+struct Arrivals {
+    CqeRun::Loop take_run = nullptr;  ///< if a CQE alone makes the completion of a plain send
     ReceiveRing* receive = nullptr;
     SrqRing* srq = nullptr;
     Qpn number{};  ///< as the application knows it
-    ArrivalKind arrivals = ArrivalKind::connected;
-    bool needs_lookup = false;  ///< a CQE alone does not make a receive's completion
+    ArrivalKind kind = ArrivalKind::connected;
+};
+
+/// What a CQ needs of a QP.
+template <class SendRing>
+struct QpRings : Arrivals {
+    SendRing* send = nullptr;
     const CompletionQueue* send_cq = nullptr;
     const CompletionQueue* receive_cq = nullptr;
-
-    bool takes_runs() const noexcept {
-        return !needs_lookup && (receive != nullptr || srq != nullptr);
-    }
 };
 
 inline ibv_wc_status status_of(Syndrome syndrome) noexcept {

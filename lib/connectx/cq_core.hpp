@@ -1,9 +1,8 @@
 // A completion queue, whatever its entries look like.
 #pragma once
 
-#include "lib/connectx/completion.hpp"
+#include "lib/connectx/cqe_runs.hpp"
 #include "lib/connectx/doorbell_pool.hpp"
-#include "lib/connectx/instruction_set.hpp"
 #include "lib/driver/number_map.hpp"
 #include "lib/driver/record_pool.hpp"
 
@@ -11,11 +10,14 @@ namespace ibdk::connectx {
 
 /// `Format` reads the chip's entries:
 /// - `Cqe` has the fields qpn, wqe_counter and owner, the last in its last byte;
-/// - `largest_entry` is the most that the ring may give to each;
+/// - `entry_size(actual)` is a constant if the chip has only one;
 /// - `xrc_srqn` is the field that names an XRC SRQ;
 /// - `is_ready(last_byte, odd_lap)` and `is_send(cqe)`;
-/// - a plain send that has been received, and that is ready, has `arrival(odd_lap)` in the bits
-///   `arrival_mask` of its last byte;
+/// - `is_plain_arrival(last_byte)`: a send has been received, with nothing but data in its buffer;
+/// - `is_plain_send(last_byte)`: a request has succeeded, and the entry holds no data;
+/// - `run_key(cqe)` reads the owner bit first, and joins it to the QPN and to all that those two
+///   look at;
+/// - `needs_lookup(rings)`: the completions of that QP's receives hold more than their CQEs;
 /// - `decode_send()` retires a send, and returns whether the application hears of it;
 /// - `decode_receive()` fills in what a receive brought, before its WQE is retired.
 template <class Format>
@@ -28,6 +30,15 @@ public:
     std::uint32_t capacity() const noexcept override { return size_ - 1; }
     /// For DoorbellPool::take().
     std::weak_ptr<DoorbellRegister>& shared_doorbell() noexcept { return shared_doorbell_; }
+
+    static void choose_loop_for(Rings& rings) noexcept {
+        if (Format::needs_lookup(rings))
+            return;
+        if (rings.srq != nullptr)
+            choose_arrival_loop<Format, &Arrivals::srq>(rings.take_run);
+        else if (rings.receive != nullptr)
+            choose_arrival_loop<Format, &Arrivals::receive>(rings.take_run);
+    }
 
     void add_qp(std::uint32_t qpn, const Rings& rings) { qps_.insert(qpn, rings); }
 
@@ -64,7 +75,7 @@ protected:
     CqCore(driver::Bus& bus, driver::RecordPool& records, std::uint32_t min_entries,
            std::uint32_t entry_size)
         : size_(std::bit_ceil(min_entries + 1)),
-          entry_size_(entry_size),
+          run_{.entry_size = entry_size},
           record_(records),
           bus_(bus),
           ring_(bus, std::size_t{size_} * entry_size) {
@@ -76,77 +87,75 @@ protected:
     Iova record() const noexcept { return record_.iova(); }
 
     Cqe& entry(std::uint32_t index) const noexcept {
-        return Cqe::at(first_ + std::size_t{index & (size_ - 1)} * entry_size());
+        return Cqe::at(first_ +
+                       std::size_t{index & (size_ - 1)} * Format::entry_size(run_.entry_size));
     }
 
+    /// Most polls find more of what the one before ended with, and need to look nothing up.
     std::size_t poll(std::span<WorkCompletion> out) noexcept {
-        const auto loop = [](auto isa, CqCore& cq, auto room) { return cq.take_all(isa, room); };
-        return run_loop(instructions_, loop, *this, out);
+        const Cqe& cqe = entry(consumer_index_);
+        const std::size_t most = std::min<std::size_t>(out.size(), run_.end - consumer_index_);
+        if (most == 0 || Format::run_key(cqe) != run_.key)
+            return poll_rest(out, 0);
+        const std::size_t count = run_.take(run_, cqe.bytes().data(), out.first(most));
+        consume_up_to(consumer_index_ + count);
+        return count == out.size() ? count : poll_rest(out, count);
     }
 
 private:
-    std::size_t entry_size() const noexcept {
-        return sizeof(Cqe) == Format::largest_entry ? sizeof(Cqe) : entry_size_;
-    }
-
     static std::uint8_t last_byte(const Cqe& cqe) noexcept {
         return driver::read_ownership(&cqe.bytes().back());
     }
 
-    template <class Isa>
-    std::size_t take_all(Isa isa, std::span<WorkCompletion> out) noexcept {
-        std::uint32_t index = consumer_index_;
-        std::size_t count = 0;
-        while (count != out.size()) {
-            const Cqe& cqe = entry(index);
-            const bool odd_lap = (index & size_) != 0;
-            const std::uint8_t last = last_byte(cqe);
-            if (!Format::is_ready(last, odd_lap))
-                break;
-            const Rings* qp = qps_.find(cqe.get(Cqe::qpn));
-            WorkCompletion& completion = out[count];
-            if (qp != nullptr && Format::is_send(cqe) && qp->send != nullptr) {
-                completion = {.qpn = qp->number};
-                count += Format::decode_send(cqe, *qp->send, completion) ? 1 : 0;
-                ++index;
-            } else if (qp != nullptr && qp->takes_runs() &&
-                       (last & Format::arrival_mask) == Format::arrival(odd_lap)) [[likely]] {
-                const std::size_t lap_left = size_ - (index & (size_ - 1));
-                const std::span room(&completion, std::min(out.size() - count, lap_left));
-                const std::size_t run = qp->srq != nullptr
-                                            ? take_run(isa, *qp, *qp->srq, cqe, last, room)
-                                            : take_run(isa, *qp, *qp->receive, cqe, last, room);
-                count += run;
-                index += run;
-            } else {
-                count += decode(cqe, completion) ? 1 : 0;
-                ++index;
-            }
-        }
-        if (index != consumer_index_)
-            consume_up_to(index);
-        else if (bus_.stopped()) [[unlikely]]
+    /// `count` completions are in `out` already.
+    [[gnu::noinline]] std::size_t poll_rest(std::span<WorkCompletion> out,
+                                            std::size_t count) noexcept {
+        if (count != out.size() && is_ready(consumer_index_))
+            return take_any(out, count);
+        if (count == 0 && bus_.stopped()) [[unlikely]]
             return flush(out);
         return count;
     }
 
-    /// Takes `first`, a plain send that `qp` has received, and all like it that follow.
-    template <class Isa, class Ring>
-    std::size_t take_run(Isa /*isa*/, const Rings& qp, Ring& ring, const Cqe& first,
-                         std::uint8_t last, std::span<WorkCompletion> out) const noexcept {
-        const typename Isa::template ArrivalDecoder<Cqe> decoder(qp.arrivals, qp.number);
-        typename Ring::Retirer retirer(ring);
-        const std::size_t step = entry_size();
-        const std::uint32_t qpn = first.get(Cqe::qpn);
-        const Cqe* cqe = &first;
-        std::size_t count = 0;
+    [[gnu::noinline]] std::size_t take_any(std::span<WorkCompletion> out,
+                                           std::size_t count) noexcept {
+        std::uint32_t index = consumer_index_;
         do {
-            decoder.decode(*cqe, out[count]);
-            out[count].wr_id = retirer.retire(cqe->get(Cqe::wqe_counter));
-            cqe = &Cqe::at(cqe->bytes().data() + step);
-        } while (++count != out.size() && ((last_byte(*cqe) ^ last) & Format::arrival_mask) == 0 &&
-                 cqe->get(Cqe::qpn) == qpn);
+            const Cqe& cqe = entry(index);
+            if (Format::is_plain_arrival(last_byte(cqe)) && begin_run(index)) {
+                const std::size_t most =
+                    std::min<std::size_t>(out.size() - count, run_.end - index);
+                const std::size_t run =
+                    run_.take(run_, cqe.bytes().data(), out.subspan(count, most));
+                count += run;
+                index += run;
+            } else {
+                count += decode(cqe, out[count]) ? 1 : 0;
+                ++index;
+            }
+        } while (count != out.size() && is_ready(index));
+        begin_run(index - 1);
+        consume_up_to(index);
         return count;
+    }
+
+    /// Expects more like the entry at `index`. Returns false, and leaves a run that ends with the
+    /// entry, if it is of no plain kind.
+    bool begin_run(std::uint32_t index) noexcept {
+        const Cqe& cqe = entry(index);
+        const Rings* qp = qps_.find(cqe.get(Cqe::qpn));
+        const std::uint8_t last = last_byte(cqe);
+        run_.end = index + 1;
+        if (qp != nullptr && Format::is_plain_arrival(last) && qp->take_run != nullptr)
+            run_.take = qp->take_run;
+        else if (qp != nullptr && Format::is_plain_send(last) && qp->send != nullptr)
+            run_.take = take_sends<Format>;
+        else
+            return false;
+        run_.qp = qp;
+        run_.key = Format::run_key(cqe);
+        run_.end = (index | (size_ - 1)) + 1;
+        return true;
     }
 
     /// Ends the requests that a stopped adapter has left, after those that it did complete.
@@ -180,7 +189,7 @@ private:
     }
 
     /// For any entry. Returns whether it is a completion for the application.
-    [[gnu::noinline]] bool decode(const Cqe& cqe, WorkCompletion& completion) noexcept {
+    bool decode(const Cqe& cqe, WorkCompletion& completion) noexcept {
         const std::uint32_t qpn = cqe.get(Cqe::qpn);
         const Rings* qp = qps_.find(qpn);
         if (qp == nullptr) [[unlikely]] {
@@ -217,16 +226,16 @@ private:
             }
         }
         consume_up_to(consumer_index_ + removed);
+        run_.end = consumer_index_;
     }
 
     // What every poll reads comes first.
     std::byte* first_ = nullptr;
     std::uint32_t size_;
-    std::uint32_t entry_size_;
     std::uint32_t consumer_index_ = 0;
-    InstructionSet instructions_ = choose_instruction_set();
-    driver::NumberMap<const Rings> qps_;
+    CqeRun run_;
     driver::RecordPool::Record record_;
+    driver::NumberMap<const Rings> qps_;
 
     driver::Bus& bus_;
     driver::DmaBuffer ring_;

@@ -6,44 +6,64 @@
 namespace ibdk::connectx {
 
 /// A send ring befriends it, and has:
-/// - `instructions_`, and `prepared_`, which `prepare(ah)` builds anew if `can_prepare_`;
-/// - `room()`, and `make_way(count)` for before that many WQEs are built;
-/// - `put_run(isa, burst)`, which builds as many as the prepared header serves, perhaps none;
+/// - `prepared_`, which `prepare(ah)` builds anew;
+/// - `room()`, and `lap_room()` for the plain datagrams that fit before the ring's end;
+/// - `make_way(count)`, for before that many WQEs are built;
+/// - `put_run(isa, burst)`, which builds a burst that fits in both, up to the first datagram that
+///   is not plain or that the prepared header does not serve;
 /// - `put(datagram)`, which builds or refuses any one;
-/// - `ring(posted)`.
+/// - `ring(posted)`, which returns their number.
+template <class Ring>
 class DatagramPoster {
 public:
-    template <class Ring>
-    static std::size_t post(Ring& ring, std::span<const Datagram> burst,
-                            Refusal& refusal) noexcept {
-        const auto loop = [](auto isa, Ring& self, auto datagrams, Refusal& reason) {
-            const std::size_t most = std::min(datagrams.size(), self.room());
-            self.make_way(most);
-            const std::size_t count = self.put_run(isa, datagrams.first(most));
-            if (count != datagrams.size()) [[unlikely]]
-                return post_rest(self, datagrams, count, reason);
-            self.ring(datagrams);
-            return count;
+    using Burst = std::span<const Datagram>;
+    using Loop = BurstLoop<Ring&, Burst, Refusal&>;
+
+    static Loop choose(bool can_prepare) noexcept {
+        Loop loop = [](Ring& ring, Burst burst, Refusal& refusal) noexcept {
+            return post_rest(ring, burst, refusal, 0, nullptr);
         };
-        return run_loop(ring.instructions_, loop, ring, burst, refusal);
+        if (can_prepare)
+            choose_loop(loop, [](auto isa, Ring& ring, Burst burst, Refusal& refusal) {
+                return for_one_or_many(burst,
+                                       [&](Burst all) { return post(isa, ring, all, refusal); });
+            });
+        return loop;
     }
 
 private:
-    /// For when one run was not the whole burst: `count` are built already.
-    template <class Ring>
-    [[gnu::noinline]] static std::size_t post_rest(Ring& ring, std::span<const Datagram> burst,
-                                                   std::size_t count, Refusal& refusal) noexcept {
-        const auto loop = [](auto isa, Ring& self, auto rest) { return self.put_run(isa, rest); };
+    using PutRun = BurstLoop<Ring&, Burst>;
+
+    template <class Isa>
+    static std::size_t post(Isa isa, Ring& ring, Burst burst, Refusal& refusal) noexcept {
+        std::size_t count = 0;
+        if (burst.size() <= ring.room() && burst.size() <= ring.lap_room()) [[likely]] {
+            ring.make_way(burst.size());
+            count = ring.put_run(isa, burst);
+            if (count == burst.size()) [[likely]]
+                return ring.ring(burst);
+        }
+        const auto again = [](Isa same, Ring& self, Burst rest) {
+            return self.put_run(same, rest);
+        };
+        return post_rest(ring, burst, refusal, count,
+                         Isa::template run<decltype(again), Ring&, Burst>);
+    }
+
+    /// For a burst that is not one run, of which `count` are built already.
+    [[gnu::noinline]] static std::size_t post_rest(Ring& ring, Burst burst, Refusal& refusal,
+                                                   std::size_t count, PutRun put_run) noexcept {
         const std::size_t most = std::min(burst.size(), count + ring.room());
+        ring.make_way(most - count);
         Refusal reason = Refusal::none;
         while (count != most && reason == Refusal::none) {
             const Datagram& next = burst[count];
             std::size_t built = 0;
-            if (ring.can_prepare_ && is_plain(next)) {
+            if (put_run != nullptr && is_plain(next)) {
                 if (!ring.prepared_.serves(*next.to.ah))
                     ring.prepare(*next.to.ah);
                 built =
-                    run_loop(ring.instructions_, loop, ring, burst.subspan(count, most - count));
+                    put_run(ring, burst.subspan(count, std::min(most - count, ring.lap_room())));
             }
             if (built == 0) {
                 reason = ring.put(next);
@@ -53,8 +73,7 @@ private:
         }
         if (count != burst.size())
             refusal = count != most ? reason : Refusal::queue_full;
-        ring.ring(burst.first(count));
-        return count;
+        return ring.ring(burst.first(count));
     }
 };
 

@@ -6,14 +6,14 @@
 
 namespace ibdk::connectx {
 
-InstructionSet choose_instruction_set() noexcept {
+bool may_use_avx2() noexcept {
 #ifdef __x86_64__
     // The compiler's own test also asks whether the kernel saves the wide registers.
-    if (rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_256 && __builtin_cpu_supports("avx2") &&
-        rte_cpu_get_flag_enabled(RTE_CPUFLAG_MOVBE) > 0)
-        return InstructionSet::avx2;
+    return rte_vect_get_max_simd_bitwidth() >= RTE_VECT_SIMD_256 &&
+           __builtin_cpu_supports("avx2") && rte_cpu_get_flag_enabled(RTE_CPUFLAG_MOVBE) > 0;
+#else
+    return false;
 #endif
-    return InstructionSet::scalar;
 }
 
 }  // namespace ibdk::connectx

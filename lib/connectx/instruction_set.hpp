@@ -4,6 +4,7 @@
 // Scalar (scalar.hpp) or Avx2 (avx2.hpp), which produce the same bytes.
 #pragma once
 
+#include "lib/connectx/burst_loop.hpp"
 #include "lib/connectx/scalar.hpp"
 #ifdef __x86_64__
 #include "lib/connectx/avx2.hpp"
@@ -11,22 +12,18 @@
 
 namespace ibdk::connectx {
 
-enum class InstructionSet : std::uint8_t { scalar, avx2 };
+/// As in DPDK's own drivers, the EAL's option --force-max-simd-bitwidth can forbid it.
+bool may_use_avx2() noexcept;
 
-/// For a queue that is being made. As in DPDK's own drivers, the EAL's option
-/// --force-max-simd-bitwidth limits the choice.
-InstructionSet choose_instruction_set() noexcept;
-
-/// Returns `loop(Isa(), queue, burst, rest...)`. The loop captures nothing, so that its arguments
-/// stay in registers. Whatever it calls is compiled into it, unless that is marked noinline.
-template <class Loop, class Queue, class Entry, class... Rest>
-std::size_t run_loop([[maybe_unused]] InstructionSet instructions, Loop loop, Queue& queue,
-                     std::span<Entry> burst, Rest&... rest) noexcept {
+/// Makes `chosen` call `Loop()(Isa(), arguments...)`, where `Loop` is a lambda that captures
+/// nothing. Whatever that calls is compiled into it, unless it is marked noinline.
+template <class... Arguments, class Loop>
+void choose_loop(BurstLoop<Arguments...>& chosen, Loop /*loop*/) noexcept {
+    chosen = Scalar::run<Loop, Arguments...>;
 #ifdef __x86_64__
-    if (instructions == InstructionSet::avx2) [[likely]]
-        return Avx2::run(loop, queue, burst, rest...);
+    if (may_use_avx2())
+        chosen = Avx2::run<Loop, Arguments...>;
 #endif
-    return Scalar::run(loop, queue, burst, rest...);
 }
 
 }  // namespace ibdk::connectx

@@ -25,8 +25,8 @@ struct ByteRange {
 
 /// Where a chip wants what differs from one datagram to the next.
 struct HeaderLayout {
-    ByteRange wqe_index;  ///< empty if the WQE does not name its place
-    std::uint32_t index_step = 0;
+    ByteRange wqe_index;  ///< in the control segment; empty if the WQE does not name its place
+    std::uint8_t index_step = 0;
     ByteRange dlid;
     ByteRange qpn;
     ByteRange qkey;

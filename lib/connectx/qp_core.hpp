@@ -12,34 +12,32 @@ template <class Cq, class SendRing>
 class QpCore : public QueuePair {
 public:
     std::size_t post_send(std::span<const Datagram> burst) noexcept override {
-        return may_post(sends() && driver::is_datagram(type_), IBV_QPS_RTS)
-                   ? send_->post(burst, refusal_)
-                   : 0;
+        return may_post(datagrams_from_) ? send_->post(burst, refusal_) : 0;
     }
 
     std::size_t post_send(std::span<const SendRequest> burst) noexcept override {
-        return may_post(sends(), IBV_QPS_RTS) ? send_->post(burst, refusal_) : 0;
+        return may_post(sends_from_) ? send_->post(burst, refusal_) : 0;
     }
 
     std::size_t post_receive(std::span<const Receive> burst) noexcept override {
-        return may_post(receives(), IBV_QPS_INIT) ? receive_->post(burst, refusal_) : 0;
+        return may_post(receives_from_) ? receive_->post(burst, refusal_) : 0;
     }
 
     std::size_t post_receive(std::span<const ScatterReceive> burst) noexcept override {
-        return may_post(receives(), IBV_QPS_INIT) ? receive_->post(burst, refusal_) : 0;
+        return may_post(receives_from_) ? receive_->post(burst, refusal_) : 0;
     }
 
 protected:
     QpCore(std::shared_ptr<Device> device, driver::Bus& bus, driver::RecordPool& records,
            const QpConfig& config)
         : QueuePair(std::move(device), config),
+          bus_(bus),
           send_cq_(driver::own<Cq>(bus, config.send_cq, "create QP: the send CQ")),
           recv_cq_(type_ == QpType::xrc_send
                        ? nullptr
                        : driver::own<Cq>(bus, config.recv_cq, "create QP: the receive CQ")),
           srq_(driver::own<SrqCore>(bus, config.srq, "create QP: the SRQ")),
-          record_(records),
-          bus_(bus) {
+          record_(records) {
         if (srq_ && srq_->is_xrc())
             reject("create QP: an XRC SRQ is reached through its domain, not given to a QP");
     }
@@ -56,14 +54,18 @@ protected:
         number_ = special_port_ == 0 ? Qpn{qpn_} : type_ == QpType::smi ? smi_qpn : gsi_qpn;
         capacity_ = {send.max_wr, receive.entries, send.max_sge, receive.max_sge,
                      send.max_inline_data};
+        sends_from_ = send_ ? int{IBV_QPS_RTS} : never;
+        datagrams_from_ = driver::is_datagram(type_) ? sends_from_ : never;
+        receives_from_ = receive_ ? int{IBV_QPS_INIT} : never;
         rings.send = send_ ? &*send_ : nullptr;
         rings.receive = receive_ ? &*receive_ : nullptr;
         rings.srq = srq_ ? &srq_->ring() : nullptr;
         rings.number = number_;
         if (driver::is_datagram(type_))
-            rings.arrivals = type_ == QpType::gsi ? ArrivalKind::gsi : ArrivalKind::datagram;
+            rings.kind = type_ == QpType::gsi ? ArrivalKind::gsi : ArrivalKind::datagram;
         rings.send_cq = send_cq_.get();
         rings.receive_cq = recv_cq_.get();
+        Cq::choose_loop_for(rings);
         rings_ = rings;
         for_each_cq([this](Cq& cq) { cq.add_qp(qpn_, rings_); });
     }
@@ -88,6 +90,14 @@ protected:
                 leave(mgid);
         });
     }
+
+    static constexpr int never = IBV_QPS_UNKNOWN + 1;
+
+    // The earliest state in which each kind of request may be posted.
+    int datagrams_from_ = never;
+    int sends_from_ = never;
+    int receives_from_ = never;
+    driver::Bus& bus_;
 
     std::shared_ptr<Cq> send_cq_;
     std::shared_ptr<Cq> recv_cq_;
@@ -119,16 +129,10 @@ private:
         groups_.erase(group);
     }
 
-    // These read the object's first cache line, which a post needs anyway.
-    bool sends() const noexcept { return capacity_.max_send_wr != 0; }
-    bool receives() const noexcept { return capacity_.max_recv_wr != 0; }
-
-    /// An abandoned adapter gets no more doorbells. Receives need none, and are flushed.
-    bool may_post(bool has_queue, ibv_qp_state earliest) noexcept {
-        if (has_queue && state_ >= earliest && (earliest != IBV_QPS_RTS || !bus_.abandoned()))
-            [[likely]]
+    bool may_post(int earliest) noexcept {
+        if (state_ >= earliest && !bus_.abandoned()) [[likely]]
             return true;
-        refusal_ = has_queue ? Refusal::wrong_state : Refusal::no_such_queue;
+        refusal_ = earliest != never ? Refusal::wrong_state : Refusal::no_such_queue;
         return false;
     }
 
@@ -140,8 +144,7 @@ private:
             action(*recv_cq_);
     }
 
-    driver::Bus& bus_;
-    typename Cq::Rings rings_;
+    alignas(RTE_CACHE_LINE_MIN_SIZE) typename Cq::Rings rings_;
     std::vector<Gid> groups_;
 };
 

@@ -6,13 +6,20 @@ namespace ibdk::connectx {
 
 ReceiveRing::ReceiveRing(const ReceiveGeometry& geometry, std::byte* wqes, std::byte* record,
                          std::uint32_t qpn)
-    : wqes_(wqes),
+    : post_([](ReceiveRing& ring, auto burst, Refusal& refusal) noexcept {
+          return ring.post_lists(burst, refusal);
+      }),
+      wqes_(wqes),
       record_(record),
       wr_ids_(std::make_unique<std::uint64_t[]>(geometry.entries)),
-      mask_(geometry.entries - 1),
-      instructions_(choose_instruction_set()),
       geometry_(geometry),
-      qpn_(qpn) {}
+      qpn_(qpn) {
+    if (geometry.stride == segment_size)
+        choose_loop(post_, [](auto isa, ReceiveRing& ring, auto burst, Refusal& refusal) {
+            return for_one_or_many(burst,
+                                   [&](auto all) { return ring.post_buffers(isa, all, refusal); });
+        });
+}
 
 void ReceiveRing::publish(std::size_t count) noexcept {
     head_ += count;
@@ -20,18 +27,19 @@ void ReceiveRing::publish(std::size_t count) noexcept {
     driver::publish_be32(record_, head_ & 0xffff);
 }
 
-/// For WQEs that are one data segment, when there is room for the whole burst.
+/// For WQEs that are one data segment.
 template <class Isa>
-std::size_t ReceiveRing::post_buffers(Isa /*isa*/, std::span<const Receive> burst) noexcept {
-    // Copies, because stores to the ring could otherwise alias the members.
-    std::byte* const wqes = wqes_;
-    std::uint64_t* const wr_ids = wr_ids_.get();
-    const std::size_t mask = mask_;
-    std::size_t index = head_;
+std::size_t ReceiveRing::post_buffers(Isa /*isa*/, std::span<const Receive> burst,
+                                      Refusal& refusal) noexcept {
+    const std::size_t start = head_ & mask();
+    if (burst.size() > room() || start + burst.size() > geometry_.entries) [[unlikely]]
+        return post_in_parts(burst, refusal);
+    std::byte* wqe = wqes_ + start * segment_size;
+    std::uint64_t* wr_id = &wr_ids_[start];
     for (const Receive& receive : burst) {
-        index &= mask;
-        put_only_segment<Isa>(wqes + index * segment_size, receive.buffer);
-        wr_ids[index++] = receive.wr_id;
+        put_only_segment<Isa>(wqe, receive.buffer);
+        wqe += segment_size;
+        *wr_id++ = receive.wr_id;
     }
     publish(burst.size());
     return burst.size();
@@ -44,7 +52,7 @@ template <class Request>
     const std::size_t most = std::min(burst.size(), room());
     std::size_t count = 0;
     for (; count < most && sges_of(burst[count]).size() <= geometry.max_sge; ++count) {
-        const std::uint32_t index = (head_ + count) & mask_;
+        const std::uint32_t index = (head_ + count) & mask();
         std::byte* const wqe = wqes_ + std::size_t{index} * geometry.stride;
         const std::size_t used =
             write_receive_list(wqe + geometry.header_size, geometry.max_sge, sges_of(burst[count]));
@@ -59,13 +67,16 @@ template <class Request>
     return count;
 }
 
-std::size_t ReceiveRing::post(std::span<const Receive> burst, Refusal& refusal) noexcept {
-    if (geometry_.stride != segment_size || burst.size() > room()) [[unlikely]]
-        return post_lists(burst, refusal);
-    const auto loop = [](auto isa, ReceiveRing& ring, auto buffers) {
-        return ring.post_buffers(isa, buffers);
-    };
-    return run_loop(instructions_, loop, *this, burst);
+/// Posts as much as there is room for, in two parts if the ring ends in between.
+[[gnu::noinline]] std::size_t ReceiveRing::post_in_parts(std::span<const Receive> burst,
+                                                         Refusal& refusal) noexcept {
+    if (burst.size() > room()) {
+        refusal = Refusal::queue_full;
+        burst = burst.first(room());
+    }
+    const std::size_t lap_left = geometry_.entries - (head_ & mask());
+    const std::size_t count = post(burst.first(std::min(burst.size(), lap_left)), refusal);
+    return count + post(burst.subspan(count), refusal);
 }
 
 std::size_t ReceiveRing::post(std::span<const ScatterReceive> burst, Refusal& refusal) noexcept {

@@ -1,6 +1,7 @@
 // A QP's own receive queue.
 #pragma once
 
+#include "lib/connectx/burst_loop.hpp"
 #include "lib/connectx/receive_geometry.hpp"
 #include "lib/connectx/scatter_list.hpp"
 #include "lib/driver/barriers.hpp"
@@ -8,8 +9,6 @@
 #include <memory>
 
 namespace ibdk::connectx {
-
-enum class InstructionSet : std::uint8_t;
 
 /// A cyclic ring whose WQEs complete in order. It belongs to its QP's thread; the QP owns the
 /// memory. Its state fills one cache line.
@@ -19,7 +18,7 @@ public:
     class Retirer {
     public:
         explicit Retirer(ReceiveRing& ring) noexcept
-            : ring_(ring), wr_ids_(ring.wr_ids_.get()), mask_(ring.mask_), tail_(ring.tail_) {}
+            : ring_(ring), wr_ids_(ring.wr_ids_.get()), mask_(ring.mask()), tail_(ring.tail_) {}
         ~Retirer() { ring_.tail_ = tail_; }
         Retirer(const Retirer&) = delete;
         Retirer& operator=(const Retirer&) = delete;
@@ -39,7 +38,9 @@ public:
     ReceiveRing(const ReceiveGeometry& geometry, std::byte* wqes, std::byte* record,
                 std::uint32_t qpn);
 
-    std::size_t post(std::span<const Receive> burst, Refusal& refusal) noexcept;
+    std::size_t post(std::span<const Receive> burst, Refusal& refusal) noexcept {
+        return post_(*this, burst, refusal);
+    }
     std::size_t post(std::span<const ScatterReceive> burst, Refusal& refusal) noexcept;
 
     /// Retires the oldest WQE, and returns its wr_id.
@@ -56,7 +57,7 @@ public:
 
     /// Copies to the oldest WQE's buffers, and returns whether the data fitted.
     bool scatter(std::span<const std::byte> data) const noexcept {
-        const std::size_t index = tail_ & mask_;
+        const std::size_t index = tail_ & mask();
         return scatter_receive(wqes_ + index * geometry_.stride + geometry_.header_size,
                                geometry_.max_sge, data);
     }
@@ -67,21 +68,22 @@ public:
     }
 
 private:
+    std::uint32_t mask() const noexcept { return geometry_.entries - 1; }
     std::size_t room() const noexcept { return geometry_.entries - (head_ - tail_); }
     template <class Isa>
-    std::size_t post_buffers(Isa isa, std::span<const Receive> burst) noexcept;
+    std::size_t post_buffers(Isa isa, std::span<const Receive> burst, Refusal& refusal) noexcept;
+    std::size_t post_in_parts(std::span<const Receive> burst, Refusal& refusal) noexcept;
     template <class Request>
     std::size_t post_lists(std::span<const Request> burst, Refusal& refusal) noexcept;
     void sign(std::byte* wqe, std::size_t used, std::uint16_t index) const noexcept;
     void publish(std::size_t count) noexcept;
 
+    BurstLoop<ReceiveRing&, std::span<const Receive>, Refusal&> post_;
     std::byte* wqes_;
     std::byte* record_;
     std::unique_ptr<std::uint64_t[]> wr_ids_;
-    std::uint32_t mask_;
     std::uint32_t head_ = 0;
     std::uint32_t tail_ = 0;
-    InstructionSet instructions_;
     ReceiveGeometry geometry_;
     std::uint32_t qpn_;
 };

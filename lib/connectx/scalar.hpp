@@ -7,10 +7,9 @@
 namespace ibdk::connectx {
 
 struct Scalar {
-    template <class Loop, class Queue, class Entry, class... Rest>
-    [[gnu::flatten, gnu::noinline]] static std::size_t
-    run(Loop loop, Queue& queue, std::span<Entry> burst, Rest&... rest) noexcept {
-        return loop(Scalar(), queue, burst, rest...);
+    template <class Loop, class... Arguments>
+    [[gnu::flatten]] static std::size_t run(Arguments... arguments) noexcept {
+        return Loop()(Scalar(), arguments...);
     }
 
     static void put_segment(std::byte* to, const ibv_sge& sge) noexcept {
@@ -28,7 +27,7 @@ struct Scalar {
 
         bool serves(const AddressHandle& ah) const noexcept { return prepared_.serves(ah); }
 
-        /// `datagram` is plain, and its path is served.
+        /// `wqe` starts a cache line. `datagram` is plain, and its path is served.
         void put(std::byte* wqe, const Datagram& datagram) noexcept {
             std::memcpy(wqe, prepared_.bytes.data(), PreparedHeader::size);
             fill<Layout.wqe_index>(wqe, std::exchange(wqe_index_, wqe_index_ + Layout.index_step));

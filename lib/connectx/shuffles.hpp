@@ -45,20 +45,39 @@ inline constexpr ByteShuffle<> segment_shuffle =
         .reverse(offsetof(ibv_sge, lkey), ByteRange::of(DataSegment::lkey))
         .reverse(offsetof(ibv_sge, addr), {DataSegment::addr.offset, sizeof(std::uint64_t)});
 
-/// From a lane of four dwords (QPN, Q_Key, WQE index, DLID) to a header.
+/// What a header is shuffled from: a lane of a Datagram, with two parts replaced.
+struct HeaderSource {
+    Qpn qpn;
+    std::uint32_t qkey;
+    std::uint16_t flags;
+    std::uint16_t wqe_index;
+    Lid dlid;
+};
+
+static_assert(offsetof(Datagram, to.qkey) - offsetof(Datagram, to.qpn) ==
+              offsetof(HeaderSource, qkey));
+static_assert(offsetof(Datagram, flags) - offsetof(Datagram, to.qpn) ==
+              offsetof(HeaderSource, flags));
+static_assert(offsetof(Datagram, to.qpn) + lane_size <= sizeof(Datagram));
+
 constexpr auto header_shuffle(const HeaderLayout& layout) noexcept {
     return ByteShuffle<PreparedHeader::size>()
-        .reverse(0, layout.qpn)
-        .reverse(4, layout.qkey)
-        .reverse(8, layout.wqe_index)
-        .reverse(12, layout.dlid);
+        .reverse(offsetof(HeaderSource, qpn), layout.qpn)
+        .reverse(offsetof(HeaderSource, qkey), layout.qkey)
+        .reverse(offsetof(HeaderSource, wqe_index), layout.wqe_index)
+        .reverse(offsetof(HeaderSource, dlid), layout.dlid);
 }
 
-/// What each value of a plain datagram's flags adds to the first vector of its header.
-constexpr auto header_flags(const HeaderLayout& layout) noexcept {
-    VectorBytes<(plain_flags + 1) * vector_size> table;
+/// Brings the flags alone to their place in the header's first lane.
+constexpr auto flags_shuffle(const HeaderLayout& layout) noexcept {
+    return ByteShuffle<>().reverse(offsetof(HeaderSource, flags), {layout.flags_offset, 1});
+}
+
+/// For a second shuffle to look the chip's own bits up in.
+constexpr auto flags_table(const HeaderLayout& layout) noexcept {
+    VectorBytes<> table;
     for (unsigned flags = 0; flags <= plain_flags; ++flags)
-        table[flags * vector_size + layout.flags_offset] = layout.flag_bits(flags);
+        table[flags] = layout.flag_bits(flags);
     return table;
 }
 

@@ -5,14 +5,24 @@
 namespace ibdk::connectx {
 
 SrqRing::SrqRing(const ReceiveGeometry& geometry, std::byte* wqes, std::byte* record)
-    : wr_ids_(std::make_unique<std::uint64_t[]>(geometry.entries)),
+    : post_([](SrqRing& ring, auto burst, Refusal& refusal) noexcept {
+          return ring.post_lists(burst, refusal);
+      }),
+      wr_ids_(std::make_unique<std::uint64_t[]>(geometry.entries)),
       entries_{wqes, wr_ids_.get(), geometry.stride, geometry.entries - 1},
       record_(record),
       max_sge_(geometry.max_sge),
-      tail_(entries_.mask),
-      instructions_(choose_instruction_set()) {
+      tail_(entries_.mask) {
     for (std::uint32_t index = 0; index < geometry.entries; ++index)
         entries_.link(index, (index + 1) & entries_.mask);
+    if (max_sge_ != 1)
+        return;
+    choose_loop(post_, []<class Isa>(Isa /*isa*/, SrqRing& ring, auto burst, Refusal& refusal) {
+        return ring.post_each(burst, refusal, [](std::byte* list, const Receive& receive) {
+            put_only_segment<Isa>(list, receive.buffer);
+            return true;
+        });
+    });
 }
 
 /// `write` fills in a WQE's scatter list, or returns false if the request's is too long.
@@ -41,26 +51,13 @@ std::size_t SrqRing::post_each(std::span<const Request> burst, Refusal& refusal,
 }
 
 template <class Request>
-[[gnu::noinline]] std::size_t SrqRing::post_lists(std::span<const Request> burst,
-                                                  Refusal& refusal) noexcept {
+std::size_t SrqRing::post_lists(std::span<const Request> burst, Refusal& refusal) noexcept {
     return post_each(burst, refusal, [room = max_sge_](std::byte* list, const Request& request) {
         if (sges_of(request).size() > room)
             return false;
         write_receive_list(list, room, sges_of(request));
         return true;
     });
-}
-
-std::size_t SrqRing::post(std::span<const Receive> burst, Refusal& refusal) noexcept {
-    if (max_sge_ != 1) [[unlikely]]
-        return post_lists(burst, refusal);
-    const auto loop = []<class Isa>(Isa /*isa*/, SrqRing& ring, auto buffers, Refusal& reason) {
-        return ring.post_each(buffers, reason, [](std::byte* list, const Receive& receive) {
-            put_only_segment<Isa>(list, receive.buffer);
-            return true;
-        });
-    };
-    return run_loop(instructions_, loop, *this, burst, refusal);
 }
 
 std::size_t SrqRing::post(std::span<const ScatterReceive> burst, Refusal& refusal) noexcept {

@@ -1,6 +1,7 @@
 // The WQEs of a shared receive queue.
 #pragma once
 
+#include "lib/connectx/burst_loop.hpp"
 #include "lib/connectx/receive_geometry.hpp"
 #include "lib/connectx/scatter_list.hpp"
 #include "lib/driver/barriers.hpp"
@@ -9,8 +10,6 @@
 #include <utility>
 
 namespace ibdk::connectx {
-
-enum class InstructionSet : std::uint8_t;
 
 /// WQEs complete in any order, so they form a linked list that hardware follows: posting takes
 /// from its head and completion appends to its tail. It belongs to its SRQ's thread; the SRQ
@@ -54,7 +53,9 @@ public:
 
     SrqRing(const ReceiveGeometry& geometry, std::byte* wqes, std::byte* record);
 
-    std::size_t post(std::span<const Receive> burst, Refusal& refusal) noexcept;
+    std::size_t post(std::span<const Receive> burst, Refusal& refusal) noexcept {
+        return post_(*this, burst, refusal);
+    }
     std::size_t post(std::span<const ScatterReceive> burst, Refusal& refusal) noexcept;
 
     /// Retires the WQE that a CQE names, and returns its wr_id.
@@ -72,6 +73,7 @@ private:
     template <class Request>
     std::size_t post_lists(std::span<const Request> burst, Refusal& refusal) noexcept;
 
+    BurstLoop<SrqRing&, std::span<const Receive>, Refusal&> post_;
     std::unique_ptr<std::uint64_t[]> wr_ids_;
     Entries entries_;
     std::byte* record_;
@@ -79,7 +81,6 @@ private:
     std::uint32_t head_ = 0;
     std::uint32_t tail_;
     std::uint16_t posted_ = 0;
-    InstructionSet instructions_;
 };
 static_assert(sizeof(SrqRing) == RTE_CACHE_LINE_MIN_SIZE);
 
