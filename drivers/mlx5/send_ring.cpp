@@ -43,20 +43,19 @@ std::size_t SendRing::put_run(Isa /*isa*/, std::span<const Datagram> burst) noex
     typename Isa::template HeaderWriter<header_layout> header(prepared_, head_);
     std::byte* wqe = ring_.block(start);
     Slot* slot = &slots_[start];
-    const std::uint32_t posted = posted_;
+    std::uint32_t posted = posted_;
 
-    std::uint32_t count = 0;
     for (const Datagram& datagram : burst) {
         if (!connectx::is_plain(datagram) || !header.serves(*datagram.to.ah)) [[unlikely]]
             break;
         header.put(wqe, datagram);
         Isa::put_segment(wqe + PreparedHeader::size, datagram.buffer);
-        *slot = {datagram.wr_id, posted + ++count, IBV_WC_SEND};
+        *slot = {datagram.wr_id, ++posted, IBV_WC_SEND};
         wqe += datagram_blocks * hw::send_block_size;
         slot += datagram_blocks;
     }
 
-    posted_ = posted + count;
+    const std::uint32_t count = posted - std::exchange(posted_, posted);
     head_ += count * datagram_blocks;
     if (count != 0)
         last_blocks_ = datagram_blocks;

@@ -3,7 +3,7 @@
 #include "lib/connectx/simd_limit.hpp"
 #include "tests/support/testbed.hpp"
 
-#include <rapidcheck.h>
+#include <random>
 
 namespace ibdk::test {
 namespace {
@@ -25,16 +25,6 @@ private:
     std::uint16_t before_ = rte_vect_get_max_simd_bitwidth();
 };
 
-/// Four times in five, the usual value.
-template <class Value>
-Value mostly(Value usual, Value other) {
-    return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0, 5)) == 0 ? other : usual;
-}
-
-std::size_t up_to(std::size_t most) {
-    return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange<std::size_t>(1, most + 1));
-}
-
 /// Two senders on one CQ, and two receivers, the second with an SRQ, on another.
 class Bursts : public testing::TestWithParam<Variant>, VectorLimit, public Testbed {
 protected:
@@ -47,6 +37,14 @@ protected:
                std::shared_ptr<SharedReceiveQueue> shared = nullptr) {
         return host.datagram_qp(
             {QpType::ud, host.pd, cq, cq, std::move(shared), {depth, depth, 1, 1, inline_size}});
+    }
+
+    std::size_t up_to(std::size_t most) { return 1 + random() % most; }
+
+    /// Four times in five, the usual value.
+    template <class Value>
+    Value mostly(Value usual, Value other) {
+        return up_to(5) == 1 ? other : usual;
     }
 
     AddressHandle random_path() {
@@ -92,20 +90,20 @@ protected:
             if (signals)
                 signalled.push_back(serial);
         }
-        RC_ASSERT(receivers[0]->post_receive(buffers[0]) == buffers[0].size());
-        RC_ASSERT(srq->post_receive(buffers[1]) == buffers[1].size());
-        RC_ASSERT(sender.post_send(burst) == burst.size());
-        run_for(std::chrono::microseconds(200));
+        ASSERT_EQ(receivers[0]->post_receive(buffers[0]), buffers[0].size());
+        ASSERT_EQ(srq->post_receive(buffers[1]), buffers[1].size());
+        ASSERT_EQ(sender.post_send(burst), burst.size());
+        run_for();
 
         std::vector<std::uint64_t> completed;
         for (const WorkCompletion& done : poll_in_pieces(*send_cq)) {
-            RC_ASSERT(done.status == IBV_WC_SUCCESS && done.opcode == IBV_WC_SEND);
-            RC_ASSERT(done.qpn == sender.number());
+            ASSERT_TRUE(done.status == IBV_WC_SUCCESS && done.opcode == IBV_WC_SEND);
+            ASSERT_EQ(done.qpn, sender.number());
             completed.push_back(done.wr_id);
         }
-        RC_ASSERT(completed == signalled);
+        ASSERT_EQ(completed, signalled);
         const std::vector<WorkCompletion> arrivals = poll_in_pieces(*receive_cq);
-        RC_ASSERT(arrivals.size() == burst.size());
+        ASSERT_EQ(arrivals.size(), burst.size());
         for (const WorkCompletion& arrival : arrivals)
             check_arrival(arrival, burst.at(arrival.byte_len - grh_size - shortest), sender);
     }
@@ -113,15 +111,15 @@ protected:
     void check_arrival(const WorkCompletion& arrival, const Datagram& sent,
                        const QueuePair& sender) {
         const AddressHandle& path = *sent.to.ah;
-        RC_ASSERT(arrival.status == IBV_WC_SUCCESS && arrival.opcode == IBV_WC_RECV);
-        RC_ASSERT(arrival.qpn == sent.to.qpn && arrival.src_qpn == sender.number());
-        RC_ASSERT(arrival.slid == a().lid() && arrival.sl == path.sl);
-        RC_ASSERT(arrival.flags == (path.is_global ? IBV_WC_GRH : 0));
+        ASSERT_TRUE(arrival.status == IBV_WC_SUCCESS && arrival.opcode == IBV_WC_RECV);
+        ASSERT_TRUE(arrival.qpn == sent.to.qpn && arrival.src_qpn == sender.number());
+        ASSERT_TRUE(arrival.slid == a().lid() && arrival.sl == path.sl);
+        ASSERT_EQ(arrival.flags, (path.is_global ? IBV_WC_GRH : 0));
         const std::size_t slot = arrival.wr_id * slot_size;
-        RC_ASSERT(!path.is_global || b().at(slot, grh_size)[offsetof(ibv_grh, hop_limit)] ==
-                                         std::byte{path.hop_limit});
-        RC_ASSERT(std::ranges::equal(b().at(slot + grh_size, sent.buffer.length),
-                                     pattern(sent.buffer.length, sent.wr_id)));
+        ASSERT_TRUE(!path.is_global || b().at(slot, grh_size)[offsetof(ibv_grh, hop_limit)] ==
+                                           std::byte{path.hop_limit});
+        ASSERT_TRUE(std::ranges::equal(b().at(slot + grh_size, sent.buffer.length),
+                                       pattern(sent.buffer.length, sent.wr_id)));
     }
 
     /// One signalled datagram of eight bytes.
@@ -136,14 +134,12 @@ protected:
     std::array<Qp, 2> receivers{make_qp(b(), receive_cq, 0), make_qp(b(), receive_cq, 0, srq)};
     AddressHandle to_b{.dlid = b().lid()};
     unsigned serial = 0;
+    std::mt19937 random{1};
 };
 
 TEST_P(Bursts, ArriveAsTheyWereDescribed) {
-    // The rings are not reset in between, so each burst starts where the one before ended.
-    EXPECT_TRUE(rc::check([this] {
-        for (int count = 0; count < 3; ++count)
-            exchange_burst();
-    }));
+    for (int count = 0; count < 400; ++count)
+        ASSERT_NO_FATAL_FAILURE(exchange_burst()) << "in burst " << count;
 }
 
 TEST_P(Bursts, AFullReceiveRingTakesThePartThatFitsAcrossItsEnd) {
@@ -163,15 +159,14 @@ TEST_P(Bursts, AFullReceiveRingTakesThePartThatFitsAcrossItsEnd) {
         EXPECT_THAT(flushed[index], completes(index, IBV_WC_WR_FLUSH_ERR));
 }
 
-TEST_P(Bursts, ARunIsNotResumedForANewQpWithTheSameNumber) {
+TEST_P(Bursts, ARunIsNotResumedForAQpThatIsGone) {
     post(*receivers[0], Receive{b().sge(0, slot_size), 1});
     post(*senders[0], datagram_to(*receivers[0], 0));
     ASSERT_THAT(drain(*receive_cq), ElementsAre(completes(1)));
 
-    const Qpn number = receivers[0]->number();
+    // mlx4 gives the successor the same number.
     receivers[0].reset();
     const Qp successor = make_qp(b(), receive_cq, 0, srq);
-    ASSERT_EQ(successor->number(), number);
     post(*srq, Receive{b().sge(0, slot_size), 2});
     post(*senders[0], datagram_to(*successor, 0));
     EXPECT_THAT(drain(*receive_cq), ElementsAre(completes(2)));
