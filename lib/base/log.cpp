@@ -1,5 +1,7 @@
 #include "lib/base/log.hpp"
 
+// With core.h alone, clang looks in libfmt for a function that g++ gave another name.
+#include <fmt/format.h>
 #include <rte_log.h>
 
 #include <array>

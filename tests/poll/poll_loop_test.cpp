@@ -195,8 +195,8 @@ TEST_F(Lcores, OnlyAnIdleWorkerTakesALoop) {
 /// One command on the telemetry socket, as dpdk-telemetry.py sends it.
 std::string ask(const std::string& command) {
     sockaddr_un address{.sun_family = AF_UNIX};
-    fmt::format_to_n(address.sun_path, sizeof address.sun_path - 1, "{}/dpdk/rte/dpdk_telemetry.v2",
-                     std::getenv("RUNTIME_DIRECTORY"));
+    fmt::format("{}/dpdk/rte/dpdk_telemetry.v2", std::getenv("RUNTIME_DIRECTORY"))
+        .copy(address.sun_path, sizeof address.sun_path - 1);
     const FileDescriptor client(socket(AF_UNIX, SOCK_SEQPACKET, 0));
     if (connect(client.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
         fail_errno(address.sun_path);
