@@ -102,6 +102,8 @@ std::string kernel_arguments(const Job& job) {
         "loglevel=3 console_msg_format=syslog panic=-1 earlyprintk=ttyS0 "
         // Work that only slows an emulated processor down.
         "cryptomgr.notests mitigations=off init_on_alloc=0 rodata=off noreplace-smp audit=0 "
+        // QEMU translates a library anew for each address that it is loaded at.
+        "norandmaps "
         // A busy host stalls the guest, which must not blame its clocks or its processor.
         "tsc=reliable no_timer_check nowatchdog "
         // The IOMMU does not remap interrupts.

@@ -28,6 +28,11 @@ def pytest_configure():
     os.environ.pop("IBDK_SERVER", None)
 
 
+def pytest_collection_modifyitems(items):
+    """Guests take longest, so they go first, and the short files even the workers out."""
+    items.sort(key=lambda item: not item.path.name.startswith("test_guest_"))
+
+
 @pytest.fixture(scope="session")
 def source_dir():
     return SOURCE
@@ -107,6 +112,11 @@ class GuestRun:
 # Results are separated by NUL bytes. Streams go through files, so that a daemon that a check
 # leaves running can neither hold the run up nor write into another check's result.
 GUEST_PRELUDE = r"""
+# Each start of the EAL would spend seconds on loading DPDK's Ethernet drivers, which ibdk never
+# uses. test_guest_program.py has a run with them.
+for plugins in /usr/lib/*/dpdk/pmds-*; do
+    mount -t tmpfs none "$plugins"
+done
 wait_for() {
     local deadline=$((SECONDS + $1))
     shift
