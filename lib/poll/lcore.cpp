@@ -6,7 +6,16 @@
 #include <rte_launch.h>
 #include <rte_lcore.h>
 
+#include <atomic>
+
 namespace ibdk {
+namespace {
+
+/// Orders a loop's accesses before those that follow join(). So does the EAL, but in code that
+/// ThreadSanitizer does not see.
+std::atomic<unsigned> ended_lcores{0};
+
+}  // namespace
 
 Lcore::Lcore(unsigned id, PollLoop& loop) : id_(id), loop_(loop) {
     if (id >= RTE_MAX_LCORE || rte_lcore_is_enabled(id) == 0 || id == rte_get_main_lcore())
@@ -34,6 +43,7 @@ void Lcore::join() {
         loop_.stop();
     if (!std::exchange(joined_, true))
         rte_eal_wait_lcore(id_);
+    std::ignore = ended_lcores.load(std::memory_order_acquire);
     if (failure_)
         std::rethrow_exception(std::exchange(failure_, nullptr));
 }
@@ -45,6 +55,7 @@ int Lcore::main(void* self) noexcept {
     } catch (...) {
         lcore.failure_ = std::current_exception();
     }
+    ended_lcores.fetch_add(1, std::memory_order_release);
     return 0;
 }
 
