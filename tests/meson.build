@@ -36,4 +36,5 @@ foreach name, suite : unit_tests
     )
 endforeach
 
+subdir('fuzz')
 subdir('peers')

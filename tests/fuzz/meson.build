@@ -1,0 +1,28 @@
+# Only a build with libFuzzer's coverage makes this. In any other it is there for clang-tidy.
+with_fuzzer = '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
+fuzz = executable('fuzz',
+    'client.cpp',
+    'fabric.cpp',
+    'mad.cpp',
+    'mad_host.cpp',
+    'main.cpp',
+    'packet.cpp',
+    'rmpp.cpp',
+    'shell.cpp',
+    'topology.cpp',
+    objects: testpmd.extract_all_objects(recursive: false),
+    dependencies: [test_support, app_adapters, umad_server, dpdk],
+    # libFuzzer's main() comes before those of ibdk-testpmd and the unit tests.
+    link_args: ['-fsanitize=fuzzer', '-Wl,--allow-multiple-definition'],
+    override_options: test_options,
+    build_by_default: with_fuzzer,
+)
+
+# A few seconds of each.
+runs = {'client': 1000, 'mad': 2000, 'packet': 2000, 'rmpp': 1000, 'shell': 200, 'topology': 5000}
+foreach target, count : with_fuzzer ? runs : {}
+    test('fuzz-' + target, fuzz,
+        args: ['--target=' + target, '-seed=1', '-runs=@0@'.format(count), '-close_fd_mask=3'],
+        timeout: 300,
+    )
+endforeach
