@@ -16,15 +16,16 @@ readonly guest_packages=(qemu-system-x86 kmod xz-utils)
 readonly bench_packages=(ibsim-utils libumad2sim0 infiniband-diags opensm)
 readonly test_packages=(
     "${guest_packages[@]}" "${bench_packages[@]}"
-    libgmock-dev libgtest-dev libibmad-dev librapidcheck-dev python3-pytest
+    libgmock-dev libgtest-dev libibmad-dev librapidcheck-dev python3-pytest python3-pytest-xdist
     ibverbs-providers ibverbs-utils iproute2 iputils-ping perftest procps python3-pyverbs
     groff-base opa-basic-tools rdma-core tshark
 )
 readonly lint_packages=(clang-format-19 clang-tidy-19 flake8 git mypy shellcheck)
+readonly clang_packages=(clang-19 libclang-rt-19-dev llvm-19 mold)
 
 usage() {
     cat <<EOF
-Usage: $program demo|test|bench|lint [OPTION...]
+Usage: $program demo|test|bench|lint|fuzz|packages [OPTION...]
 
 Install the Debian packages that are missing (with sudo, unless you are root), build, and run.
 Without apt, the packages are listed for you to install.
@@ -33,6 +34,9 @@ Without apt, the packages are listed for you to install.
   test   the unit tests, then the system tests; options go to pytest
   bench  the benchmarks; options, such as --json, go to ibdk-bench
   lint   the formatter and the static checks; options go to usertools/lint.sh
+  fuzz   each fuzz target for ten minutes; options go to usertools/fuzz.sh
+
+'packages' only installs what the tests, the sanitizers and the static checks need.
 
 The build is in \$IBDK_BUILD, by default build/. Its bin/ holds every program.
 
@@ -155,9 +159,17 @@ lint)
     } >&2
     IBDK_BUILD=$build_dir exec "$source_dir/usertools/lint.sh" "${@:2}"
     ;;
+fuzz)
+    install_packages "${build_packages[@]}" "${test_packages[@]}" "${clang_packages[@]}" >&2
+    exec "$source_dir/usertools/fuzz.sh" "${@:2}"
+    ;;
+packages)
+    install_packages "${build_packages[@]}" "${test_packages[@]}" "${lint_packages[@]}" \
+        "${clang_packages[@]}"
+    ;;
 -h | --help) usage ;;
 *)
-    say "say demo, test, bench or lint; see $program --help"
+    say "say demo, test, bench, lint, fuzz or packages; see $program --help"
     exit 2
     ;;
 esac

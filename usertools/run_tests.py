@@ -1,10 +1,12 @@
 """Runs the unit tests, then the system tests, and ends with a count of their cases.
 
-Usage: run_tests.py BUILD [PYTEST OPTION...]. The count is also left in BUILD/test-summary.
+Usage: run_tests.py BUILD [--unit=NAME...] [PYTEST OPTION...]
+Without --unit, all unit tests run. The count is also left in BUILD/test-summary.
 """
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -23,10 +25,12 @@ class Count:
         return f"{self.passed} passed, {self.failed} failed{skipped}"
 
 
-def run_suite(command: list[str], report: Path, count: Count) -> None:
+def run_suite(name: str, command: list[str], report: Path, count: Count) -> None:
     """Runs a command that writes JUnit XML to `report`, and adds its cases to `count`."""
     report.unlink(missing_ok=True)
+    start = time.monotonic()
     status = subprocess.run(command, cwd=SOURCE, check=False).returncode
+    print(f"The {name} tests took {time.monotonic() - start:.0f} s.", flush=True)
     failed_before = count.failed
     for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
         outcomes = {child.tag for child in case}
@@ -41,14 +45,21 @@ def run_suite(command: list[str], report: Path, count: Count) -> None:
         count.failed += 1
 
 
-def main(build: Path, pytest_options: list[str]) -> int:
+def main(build: Path, options: list[str]) -> int:
+    units = [option.removeprefix("--unit=") for option in options if option.startswith("--unit=")]
+    pytest_options = [option for option in options if not option.startswith("--unit=")]
     os.environ.update(IBDK_BUILD=str(build), PYTHONDONTWRITEBYTECODE="1")
     logs = build / "meson-logs"
     count = Count()
-    run_suite(["meson", "test", "-C", str(build), "--no-rebuild", "--print-errorlogs"],
+    run_suite("unit",
+              ["meson", "test", "-C", str(build), "--no-rebuild", "--print-errorlogs", *units],
               logs / "testlog.junit.xml", count)
     system_report = logs / "system.junit.xml"
-    run_suite([sys.executable, "-m", "pytest", f"--junit-xml={system_report}", *pytest_options],
+    # A file's tests share their guests and servers, so they stay in one worker.
+    run_suite("system",
+              [sys.executable, "-m", "pytest", f"--junit-xml={system_report}", "--durations=15",
+               f"--numprocesses={len(os.sched_getaffinity(0))}", "--dist=loadfile",
+               *pytest_options],
               system_report, count)
     (build / "test-summary").write_text(f"{count}\n")
     print(count)

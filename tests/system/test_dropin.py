@@ -59,6 +59,8 @@ def test_the_calls_of_newer_releases_choose_a_port(server):
         "2", "mlx5_1 0 mlx5_1 0", "0", "mlx5_0 1 mlx5_0 1", "-19", "True"]
 
 
+@pytest.mark.asan
+@pytest.mark.tsan
 @pytest.mark.parametrize("suite", ["Umad", "Served"])
 def test_a_libibumad_programs_own_tests_pass(server, suite):
     report = server.run("umad-tests", f"--gtest_filter={suite}.*", timeout=600)
@@ -78,6 +80,7 @@ def test_an_idle_server_hardly_runs():
         assert cpu_seconds(server.process.pid) - before < 0.2
 
 
+@pytest.mark.asan
 def test_a_waiting_client_learns_of_the_servers_death_and_a_new_server_starts(run, tmp_path):
     command = ["ibdk-serve", "--topology", LAB, "--directory", tmp_path / "server"]
     with background(*command, stdout=subprocess.PIPE) as process:
@@ -93,6 +96,7 @@ def test_a_waiting_client_learns_of_the_servers_death_and_a_new_server_starts(ru
         assert "another server is running" in run(*command, status=1).stderr
 
 
+@pytest.mark.asan
 def test_the_console_reads_standard_input_and_survives_bad_commands(run):
     result = run("ibdk-serve", "--temporary", "--topology", LAB,
                  input="frobnicate\n\n# a comment\nhelp\nclients\nquit\nhelp\n")
@@ -102,6 +106,7 @@ def test_the_console_reads_standard_input_and_survives_bad_commands(run):
     assert not Path(result.stdout.split("\n")[0].partition("=")[2]).exists()
 
 
+@pytest.mark.asan
 def test_console_commands_run_from_a_script(run, server):
     console = ["ibdk-console", "--server", server.directory]
     server.run("umad-load", 10, 1)

@@ -36,6 +36,7 @@ def test_every_byte_arrives_once_and_in_order_despite_loss(perf, transport, op):
     assert report["retransmits"] > 0
 
 
+@pytest.mark.asan
 @pytest.mark.parametrize("transport, op", RELIABLE + UNRELIABLE)
 def test_several_qps_with_an_odd_size(perf, transport, op):
     report = perf(f"-c {transport} --op {op} -s 1001 -m 1024 -n 700 -q 3 -t 10 --verify")
@@ -72,12 +73,14 @@ def test_omni_path(run, options):
     assert report["retransmits"] > 0 or "--loss" not in options
 
 
+@pytest.mark.asan
 def test_64_qps_share_the_smallest_omni_path_chip(run):
     process = run("ibdk-perf", "--sim", "hfi1:minimal,hfi1:minimal", "-q", 64, "-n", 10, "-s", 9000,
                   "--verify", "--json")
     assert outcome(json.loads(process.stdout)) == (640, 0, True, 640)
 
 
+@pytest.mark.asan
 @pytest.mark.parametrize("transport, op", [("ud", "send"), ("uc", "write"), ("rc", "read"),
                                            ("rc", "atomic"), ("xrc", "send")])
 def test_latency_has_ordered_percentiles(perf, transport, op):
@@ -104,6 +107,7 @@ def test_all_sizes_in_perftests_columns(run):
     assert "t_typical[usec]" in text
 
 
+@pytest.mark.asan
 @pytest.mark.parametrize("transport, reason", [("rc", "retr"), ("ud", "the target counted 0")])
 def test_a_dead_link_is_a_failure(run, transport, reason):
     process = run(*SIM, "-c", transport, "--loss", 1, "-n", 10, "--verify", "--json", status=1)

@@ -52,6 +52,7 @@ def test_the_table_has_a_row_for_each_pkey(run):
     assert re.search(r"Total +800 +800 +0 ", output)
 
 
+@pytest.mark.asan
 @pytest.mark.parametrize("options", [
     "--sim mlx5", "--sim mlx5,mlx5,mlx5",
     "--sim mlx5:connectib,mlx5:connectib", "--sim mlx5:ib-virt,mlx5:ib-virt",
@@ -82,6 +83,7 @@ def test_limited_members_are_dropped_and_counted(run):
     assert "a limited member can talk only to a full one" in result.stderr
 
 
+@pytest.mark.asan
 @pytest.mark.parametrize("mode, size", [("txonly", 64), ("rxonly", 17), ("echo", 4096)])
 def test_ud_modes(testpmd, mode, size):
     report = testpmd(*PAIR, "--pkeys", 4, "--forward-mode", mode, "--size", size, "--count", 6400)
@@ -121,6 +123,7 @@ def test_the_command_trace(run):
     assert errors.index("ENABLE_HCA") < errors.index("INIT_HCA") < errors.index("TEARDOWN_HCA")
 
 
+@pytest.mark.asan
 @pytest.mark.parametrize("chip", ["mlx5", "mlx5:connectib", "mlx5:no-deth-sqpn"])
 def test_the_self_test_passes_on_one_adapter(run, chip):
     output = run("ibdk-testpmd", "--sim", chip, "--pkeys", 3, "--self-test").stdout
@@ -130,6 +133,7 @@ def test_the_self_test_passes_on_one_adapter(run, chip):
     assert output.endswith("Self-test passed\n")
 
 
+@pytest.mark.asan
 def test_a_failed_self_test_names_the_step_and_keeps_the_trace(testpmd):
     report = testpmd("--sim", "mlx5", "--no-configure-subnet", "--wait", 0, "--self-test", status=1)
     assert not report["passed"]
@@ -169,6 +173,7 @@ def test_each_mistake_gets_one_clear_line(run, options, status, words):
     assert words in result.stderr
 
 
+@pytest.mark.asan
 @pytest.mark.parametrize("options, status, words", [
     ("--sim mlx5 --no-configure-subnet --wait 0.1", 1, "no subnet manager"),
     ("--sim mlx5 --nb-cores 2", 2, "needs as many ports"),
@@ -231,6 +236,8 @@ def running(tmp_path_factory):
         process.communicate()
 
 
+@pytest.mark.asan
+@pytest.mark.tsan
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_the_run_with_its_totals(running, number):
     process = running("--pkeys", "4", "--nb-cores", "2")
@@ -252,6 +259,7 @@ def ask_telemetry(path, command):
         return json.loads(client.recv(size))[command.split(",")[0]]
 
 
+@pytest.mark.tsan
 def test_two_processes_run_at_once_each_with_its_telemetry(running):
     running("--pkeys", "128")
     running("--nb-cores", "2")

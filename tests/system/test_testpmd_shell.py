@@ -39,6 +39,7 @@ def qp_keys(text):
     return sorted(int(key, 16) for key in keys)
 
 
+@pytest.mark.asan
 def test_the_show_commands(shell):
     info, pkeys, qps = answers(shell("show port info 1", "show port pkeys 0", "show qp 0",
                                      options="--pkeys 0xffff,0x8001,0x0002").stdout)
@@ -54,6 +55,7 @@ def test_the_doorbell_mode_is_reported(shell):
     assert re.search(r"^Doorbell: (?!BlueFlame)", output, re.M)
 
 
+@pytest.mark.asan
 def test_runs_in_several_modes_add_up_and_can_be_cleared(shell):
     output = answers(shell("set count 100", "start", "wait", "set fwd echo", "set txpkts 200",
                            "start", "wait", "show port stats 0", "clear port stats all",
@@ -103,6 +105,8 @@ def test_a_limited_member_talks_to_a_full_one_only(shell):
     assert counters(output)["port_pkey_violations"] == 40
 
 
+@pytest.mark.asan
+@pytest.mark.tsan
 @pytest.mark.parametrize("options", ["", "--nb-cores 2", "--sim-thread"])
 def test_tables_rewritten_under_traffic_leak_nothing(shell, options):
     rewrites = [f"set pkeys all {keys}\nsleep 0.02" for keys in (32, "0x8005,0xffff,0x9000", 8) * 3]
@@ -136,6 +140,7 @@ class Terminal:
             seen += os.read(self.master, 4096).decode()
 
 
+@pytest.mark.asan
 @pytest.mark.parametrize("leave", ["quit\n", "\x03", "\x04"])
 def test_a_terminal_has_completion_and_is_restored(leave):
     terminal = Terminal()
