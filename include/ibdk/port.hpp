@@ -27,27 +27,30 @@ public:
 
     /// The index of the port's key in `pkey`'s partition; the full one where it holds both.
     std::optional<std::uint16_t> find(Pkey pkey) const noexcept {
-        for (std::size_t slot = home(pkey);; slot = (slot + 1) & (slots_.size() - 1)) {
-            const Slot& candidate = slots_[slot];
-            if (candidate.partition == 0)
-                return std::nullopt;
-            if (candidate.partition == pkey.partition())
-                return candidate.index;
-        }
+        const Slot& slot = slots_[slot_of(pkey)];
+        return slot.key.valid() ? std::optional(slot.index) : std::nullopt;
     }
+    /// That key itself, or an invalid one.
+    Pkey own_key(Pkey pkey) const noexcept { return slots_[slot_of(pkey)].key; }
 
 private:
     struct Slot {
-        std::uint16_t partition = 0;
+        Pkey key;
         std::uint16_t index = 0;
     };
 
-    std::size_t home(Pkey pkey) const noexcept {
-        return (pkey.partition() * 0x9e37'79b1U >> 15) & (slots_.size() - 1);
+    /// The slot of the partition, or the empty one where it would go.
+    std::size_t slot_of(Pkey pkey) const noexcept {
+        std::size_t slot = (pkey.partition() * 0x9e37'79b1U >> 15) & mask_;
+        while (slots_[slot].key.partition() != pkey.partition() && slots_[slot].key.valid())
+            [[unlikely]]
+            slot = (slot + 1) & mask_;
+        return slot;
     }
 
     std::vector<Pkey> entries_;
     std::vector<Slot> slots_;  // open addressing, never more than half full
+    std::size_t mask_;
 };
 
 /// All that is cached of a port, at one moment.

@@ -9,17 +9,16 @@
 namespace ibdk {
 
 PkeyTable::PkeyTable(std::vector<Pkey> entries)
-    : entries_(std::move(entries)), slots_(std::bit_ceil(4 * entries_.size() + 1)) {
+    : entries_(std::move(entries)),
+      slots_(std::bit_ceil(4 * entries_.size() + 1)),
+      mask_(slots_.size() - 1) {
     for (std::size_t index = 0; index < entries_.size(); ++index) {
         const Pkey pkey = entries_[index];
         if (!pkey.valid())
             continue;
-        std::size_t at = home(pkey);
-        while (slots_[at].partition != 0 && slots_[at].partition != pkey.partition())
-            at = (at + 1) & (slots_.size() - 1);
-        Slot& slot = slots_[at];
-        if (slot.partition == 0 || (pkey.full_member() && !entries_[slot.index].full_member()))
-            slot = {pkey.partition(), static_cast<std::uint16_t>(index)};
+        Slot& slot = slots_[slot_of(pkey)];
+        if (!slot.key.valid() || (pkey.full_member() && !slot.key.full_member()))
+            slot = {pkey, static_cast<std::uint16_t>(index)};
     }
 }
 

@@ -96,7 +96,17 @@ public:
 
     template <std::size_t Offset, unsigned Msb, unsigned Lsb, class Value>
     Value get(Field<Offset, Msb, Lsb, Value> field) const noexcept {
-        return static_cast<Value>((load_be32(&bytes_[Offset]) & field.mask) >> Lsb);
+        // The narrowest load that holds the field, which spares most fields a swap and a shift.
+        constexpr std::size_t first = Offset + 3 - Msb / 8;
+        constexpr unsigned more_bytes = Msb / 8 - Lsb / 8;
+        std::uint32_t bits = 0;
+        if constexpr (more_bytes == 0)
+            bits = std::to_integer<std::uint32_t>(bytes_[first]) >> Lsb % 8;
+        else if constexpr (more_bytes == 1)
+            bits = load_be16(&bytes_[first]) >> Lsb % 8;
+        else
+            bits = load_be32(&bytes_[Offset]) >> Lsb;
+        return static_cast<Value>(bits & field.max);
     }
 
     template <std::size_t Offset, unsigned Msb, unsigned Lsb, class Value>

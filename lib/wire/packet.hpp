@@ -3,7 +3,7 @@
 // A packet is always the bytes from its LRH through its VCRC. Views and builders own nothing.
 #pragma once
 
-#include "lib/wire/packet_headers.hpp"
+#include "lib/wire/packet_formats.hpp"
 
 #include <optional>
 
@@ -136,7 +136,8 @@ public:
                   std::size_t payload_size) noexcept
         : PacketParts(buffer, route.grh != nullptr) {
         format_ = &packet_formats[raw(base.opcode)];
-        assert(format_->header_size != 0);
+        const std::size_t header_size = format_->header_size;
+        assert(header_size != 0);
         const std::uint32_t pad_count = -payload_size & 3;
         payload_ = bth_ + format_->header_size;
         payload_size_ = payload_size;
@@ -145,7 +146,7 @@ public:
         // The pad is the end of the dword before the ICRC. If there is no payload, that dword is
         // a header's, so this comes first.
         store_be32(buffer + size_ - vcrc_size - icrc_size - 4, 0);
-        for (std::size_t offset = Bth::size; offset < format_->header_size; offset += 4)
+        for (std::size_t offset = Bth::size; offset < header_size; offset += 4)
             store_be32(bth_ + offset, 0);
         lrh() = Lrh()
                     .set(Lrh::vl, route.vl)
@@ -155,7 +156,7 @@ public:
                     .set(Lrh::length_dwords, size_ / 4)
                     .set(Lrh::slid, route.slid);
         if (route.grh != nullptr)
-            write_grh(*route.grh);
+            write_grh(*grh(), *route.grh, size_);
         bth() = Bth()
                     .set(Bth::opcode, base.opcode)
                     .set(Bth::solicited, base.solicited)
@@ -168,7 +169,7 @@ public:
     }
 
 private:
-    void write_grh(const Grh& fields) noexcept;
+    static void write_grh(Grh& to, const Grh& fields, std::size_t packet_size) noexcept;
 };
 
 }  // namespace ibdk::wire

@@ -183,6 +183,4 @@ struct PacketFormat {
     bool ends_message = false;
 };
 
-extern const std::array<PacketFormat, 256> packet_formats;
-
 }  // namespace ibdk::wire
