@@ -16,7 +16,8 @@ public:
     explicit Budget(unsigned packets) noexcept : left_(packets) {}
 
     /// A buffer for one more packet, or null if the budget or the port has no room.
-    std::byte* buffer(Host& host, std::uint8_t port) noexcept {
+    template <class Chip>
+    std::byte* buffer(Chip& host, std::uint8_t port) noexcept {
         std::byte* buffer = left_ != 0 ? host.packet_buffer(port) : nullptr;
         stopped_ |= buffer == nullptr;
         return buffer;
@@ -80,10 +81,13 @@ struct Context {
         host.complete_receive(result);
     }
 
-    /// Completes a request of a UD or UC QP, where a failure stops only the send queue.
-    void complete_unreliable(const SendWork& work, ibv_wc_status status) noexcept {
-        if (status != IBV_WC_SUCCESS && state != IBV_QPS_ERR)
+    /// On a UD or UC QP, a request's failure stops only the send queue.
+    void note_unreliable(ibv_wc_status status) noexcept {
+        if (status != IBV_WC_SUCCESS && state != IBV_QPS_ERR) [[unlikely]]
             state = IBV_QPS_SQE;
+    }
+    void complete_unreliable(const SendWork& work, ibv_wc_status status) noexcept {
+        note_unreliable(status);
         host.complete_send(work, status);
     }
 };
@@ -107,7 +111,6 @@ public:
     virtual Clock::Duration deadline() const noexcept { return no_deadline; }
 };
 
-std::unique_ptr<Protocol> make_datagram_protocol(Context& context);
 std::unique_ptr<Protocol> make_unreliable_protocol(Context& context);
 std::unique_ptr<Protocol> make_reliable_protocol(Context& context);
 

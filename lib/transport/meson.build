@@ -1,6 +1,5 @@
 ibdk_parts += {'transport': files(
     'context.cpp',
-    'datagram.cpp',
     'queue_pair.cpp',
     'reassembly.cpp',
     'reliable.cpp',

@@ -1,15 +1,16 @@
 #include "lib/transport/queue_pair.hpp"
 
-#include "lib/transport/context.hpp"
+#include "lib/transport/datagram.hpp"
 
 #include <algorithm>
 
 namespace ibdk::transport {
 namespace {
 
-std::unique_ptr<Protocol> make_protocol(Context& context) {
+std::unique_ptr<Protocol> make_protocol(Context& context, QueuePair::MakeProtocol make_datagrams) {
     switch (context.service()) {
-    case wire::Service::ud: return make_datagram_protocol(context);
+    case wire::Service::ud:
+        return (make_datagrams != nullptr ? make_datagrams : DatagramProtocol<Host>::make)(context);
     case wire::Service::uc: return make_unreliable_protocol(context);
     default: return make_reliable_protocol(context);
     }
@@ -69,9 +70,9 @@ std::string_view to_string(Verdict verdict) noexcept {
     return names[raw(verdict)];
 }
 
-QueuePair::QueuePair(Host& host, const Config& config)
+QueuePair::QueuePair(Host& host, const Config& config, MakeProtocol make_datagrams)
     : context_(std::make_unique<Context>(host, config, state_, counters_)),
-      protocol_(make_protocol(*context_)) {}
+      protocol_(make_protocol(*context_, make_datagrams)) {}
 
 QueuePair::~QueuePair() = default;
 

@@ -22,8 +22,11 @@ class QueuePair {
 public:
     static constexpr Clock::Duration never = Clock::Duration::max();
 
-    /// Starts in RESET. `host` must outlive it.
-    QueuePair(Host& host, const Config& config);
+    using MakeProtocol = std::unique_ptr<Protocol> (*)(Context&);
+
+    /// Starts in RESET. `host` must outlive it. A host that wants speed from datagram QPs passes
+    /// DatagramProtocol<ItsOwnClass>::make.
+    QueuePair(Host& host, const Config& config, MakeProtocol make_datagrams = nullptr);
     ~QueuePair();
     QueuePair(const QueuePair&) = delete;
     QueuePair& operator=(const QueuePair&) = delete;

@@ -25,15 +25,10 @@ void AdapterNode::detach() noexcept {
     restore_capability_masks();
 }
 
-void AdapterNode::send(unsigned port, std::size_t size) noexcept {
+[[gnu::flatten]] void AdapterNode::send(unsigned port, std::size_t size) noexcept {
     assert(next_packet_ && size >= wire::min_packet_size && size <= wire::max_packet_size);
     next_packet_->size = size;
     fabric().send(this->port(port), std::move(next_packet_));
-}
-
-bool AdapterNode::congested(unsigned port) const noexcept {
-    const Link* link = this->port(port).link;
-    return link != nullptr && link->extension != nullptr && link->extension->congested();
 }
 
 void AdapterNode::drop(unsigned port, DropReason reason, const wire::PacketView& packet) noexcept {

@@ -1,8 +1,7 @@
 // The node that a chip model sits on.
 #pragma once
 
-#include "sim/fabric/node.hpp"
-#include "sim/fabric/packet_pool.hpp"
+#include "sim/fabric/link.hpp"
 #include "sim/pci/tripwire.hpp"
 
 namespace ibdk::sim {
@@ -79,7 +78,10 @@ public:
 
     /// Whether the link has run out of credits, which only a cable to another process does. The
     /// chip should start no new packets until it has some again; replies are still taken.
-    bool congested(unsigned port) const noexcept;
+    bool congested(unsigned port) const noexcept {
+        const Link* link = this->port(port).link;
+        return link != nullptr && link->extension != nullptr && link->extension->congested();
+    }
 
     void count_retransmits(unsigned port, std::uint64_t packets) noexcept {
         this->port(port).traffic.retransmits += packets;

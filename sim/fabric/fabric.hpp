@@ -68,8 +68,9 @@ public:
     /// loop would otherwise multiply it without end.
     bool may_replicate() noexcept { return replicas_++ < 2 * links_.size(); }
 
-    void drop(NodePort& port, DropReason reason, std::span<const std::byte> packet,
-              std::optional<ErrorCounter> counter = std::nullopt) noexcept;
+    [[gnu::cold, gnu::noinline]] void
+    drop(NodePort& port, DropReason reason, std::span<const std::byte> packet,
+         std::optional<ErrorCounter> counter = std::nullopt) noexcept;
     std::vector<Drop> drops() const;
     void forget_drops() noexcept;
 
@@ -87,11 +88,13 @@ public:
 private:
     bool run_due_timers() noexcept;
     bool deliver_arrivals() noexcept;
-    void cross(NodePort& out, PacketPtr packet) noexcept;
+    bool may_leave(NodePort& out, Packet& packet) noexcept;
+    [[gnu::noinline]] void cross(NodePort& out, PacketPtr packet) noexcept;
     void cross_with_faults(NodePort& out, PacketPtr packet) noexcept;
     void reach(NodePort& in, PacketPtr packet) noexcept;
-    void arrive(NodePort& in, PacketPtr packet) noexcept;
-    bool is_intact(NodePort& in, Packet& packet) noexcept;
+    /// Returns the port by which a switch passes the packet on, or null if its way ends here.
+    NodePort* arrive(NodePort& in, PacketPtr& packet) noexcept;
+    [[gnu::noinline]] bool is_intact(NodePort& in, Packet& packet) noexcept;
     void record(wire::CaptureFile& file, Packet& packet) noexcept;
     void schedule_flap(Link& link);
     /// Uniform in [0, 1).

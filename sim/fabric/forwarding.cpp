@@ -11,17 +11,25 @@ namespace {
 using wire::LinkState;
 using wire::Lrh;
 
+bool is_for_group(Packet& packet) noexcept {
+    // Its first byte settles it for a unicast LID.
+    const std::byte top = packet.bytes[Lrh::dlid.offset + 2];
+    return raw(top) >= raw(first_multicast_lid) >> 8 && is_multicast(packet.lrh().get(Lrh::dlid));
+}
+
 /// Counts from the LRH through the ICRC, as PortXmitData and PortRcvData do.
 void count_sent(NodePort& port, Packet& packet) noexcept {
     ++port.traffic.xmit_packets;
     port.traffic.xmit_dwords += packet.size / 4;
-    port.traffic.multicast_xmit_packets += is_multicast(packet.lrh().get(Lrh::dlid));
+    if (is_for_group(packet)) [[unlikely]]
+        ++port.traffic.multicast_xmit_packets;
 }
 
 void count_received(NodePort& port, Packet& packet) noexcept {
     ++port.traffic.rcv_packets;
     port.traffic.rcv_dwords += packet.size / 4;
-    port.traffic.multicast_rcv_packets += is_multicast(packet.lrh().get(Lrh::dlid));
+    if (is_for_group(packet)) [[unlikely]]
+        ++port.traffic.multicast_rcv_packets;
 }
 
 bool exceeds_mtu(const NodePort& port, const Packet& packet) noexcept {
@@ -45,37 +53,48 @@ void Fabric::send(NodePort& source, PacketPtr packet) noexcept {
                         source.state() == LinkState::down ? DropReason::link_down
                                                           : DropReason::port_not_active,
                         packet->wire(), ErrorCounter::inactive_discards);
-        const auto vl = lane_for(source.sl_to_vl, packet->lrh().get(Lrh::sl), source);
-        if (!vl) [[unlikely]]
+        const unsigned vl = lane_for(source.sl_to_vl, packet->lrh().get(Lrh::sl), source);
+        if (vl == no_lane) [[unlikely]]
             return drop(source, DropReason::no_virtual_lane, packet->wire(),
                         ErrorCounter::xmit_discards);
-        packet->lrh().set(Lrh::vl, *vl);
+        if (vl != packet->lrh().get(Lrh::vl))
+            packet->lrh().set(Lrh::vl, vl);
     }
     wire::seal(packet->wire());
     if (capture_) [[unlikely]]
         capture_->write(packet->wire(), now_);
 
     replicas_ = 0;
-    if (from_switch) {
+    NodePort* out = &source;
+    if (from_switch) [[unlikely]] {
         count_sent(source, *packet);
-        static_cast<SwitchNode*>(source.node)->forward(source, std::move(packet));
-    } else if (source.owns(packet->lrh().get(Lrh::dlid))) {
-        enqueue(source, std::move(packet));
-    } else {
-        transmit(source, std::move(packet));
+        out = static_cast<SwitchNode*>(source.node)->forward(source, packet);
+    } else if (source.owns(packet->lrh().get(Lrh::dlid))) [[unlikely]] {
+        return enqueue(source, std::move(packet));
     }
+    if (out != nullptr)
+        transmit(*out, std::move(packet));
 }
 
 void Fabric::transmit(NodePort& out, PacketPtr packet) noexcept {
+    for (NodePort* port = &out; port != nullptr && may_leave(*port, *packet);) {
+        if (!port->link->plain()) [[unlikely]]
+            return cross(*port, std::move(packet));
+        count_sent(*port, *packet);
+        port = arrive(*port->peer, packet);
+    }
+}
+
+bool Fabric::may_leave(NodePort& out, Packet& packet) noexcept {
     if (out.peer == nullptr) [[unlikely]]
-        return drop(out, DropReason::link_down, packet->wire(), ErrorCounter::inactive_discards);
-    if (out.state() != LinkState::active && !packet->is_smp()) [[unlikely]]
-        return drop(out, DropReason::port_not_active, packet->wire(),
-                    ErrorCounter::inactive_discards);
-    if (exceeds_mtu(out, *packet)) [[unlikely]]
-        return drop(out, DropReason::exceeds_mtu, packet->wire(),
-                    ErrorCounter::neighbor_mtu_discards);
-    cross(out, std::move(packet));
+        drop(out, DropReason::link_down, packet.wire(), ErrorCounter::inactive_discards);
+    else if (out.state() != LinkState::active && !packet.is_smp()) [[unlikely]]
+        drop(out, DropReason::port_not_active, packet.wire(), ErrorCounter::inactive_discards);
+    else if (exceeds_mtu(out, packet)) [[unlikely]]
+        drop(out, DropReason::exceeds_mtu, packet.wire(), ErrorCounter::neighbor_mtu_discards);
+    else
+        return true;
+    return false;
 }
 
 void Fabric::inject(NodePort& proxy, PacketPtr packet) noexcept {
@@ -90,9 +109,7 @@ void Fabric::inject(NodePort& proxy, PacketPtr packet) noexcept {
 
 void Fabric::cross(NodePort& out, PacketPtr packet) noexcept {
     count_sent(out, *packet);
-    if (out.link->plain()) [[likely]]
-        arrive(*out.peer, std::move(packet));
-    else if (out.link->faults)
+    if (out.link->faults)
         cross_with_faults(out, std::move(packet));
     else
         reach(*out.peer, std::move(packet));
@@ -104,13 +121,16 @@ void Fabric::record(wire::CaptureFile& file, Packet& packet) noexcept {
         file.write(packet.wire(), now_);
 }
 
-/// The far end of a link that is not plain.
+/// The far end of a link.
 void Fabric::reach(NodePort& in, PacketPtr packet) noexcept {
     Link& link = *in.link;
     if (link.capture)
         record(*link.capture, *packet);
-    if (&in != link.proxy)
-        return arrive(in, std::move(packet));
+    if (&in != link.proxy) {
+        if (NodePort* out = arrive(in, packet))
+            transmit(*out, std::move(packet));
+        return;
+    }
 
     count_received(in, *packet);
     if (in.node->muted)
@@ -119,20 +139,18 @@ void Fabric::reach(NodePort& in, PacketPtr packet) noexcept {
         drop(*in.peer, DropReason::congestion, packet->wire(), ErrorCounter::hoq_lifetime_discards);
 }
 
-void Fabric::arrive(NodePort& in, PacketPtr packet) noexcept {
-    if (packet->omni_path.present) [[unlikely]] {
-        count_received(in, *packet);
-        return enqueue(in, std::move(packet));
-    }
-    if (packet->suspect && !is_intact(in, *packet)) [[unlikely]]
-        return;
+NodePort* Fabric::arrive(NodePort& in, PacketPtr& packet) noexcept {
+    const bool infiniband = !packet->omni_path.present;
+    if (infiniband && packet->suspect && !is_intact(in, *packet)) [[unlikely]]
+        return nullptr;
     count_received(in, *packet);
-    if (in.state() < LinkState::armed && !packet->is_smp()) [[unlikely]]
-        return drop(in, DropReason::port_not_active, packet->wire());
-    if (in.node->is_switch())
-        static_cast<SwitchNode*>(in.node)->forward(in, std::move(packet));
+    if (infiniband && in.state() < LinkState::armed && !packet->is_smp()) [[unlikely]]
+        drop(in, DropReason::port_not_active, packet->wire());
+    else if (infiniband && in.node->is_switch())
+        return static_cast<SwitchNode*>(in.node)->forward(in, packet);
     else
         enqueue(in, std::move(packet));
+    return nullptr;
 }
 
 bool Fabric::is_intact(NodePort& in, Packet& packet) noexcept {
@@ -149,7 +167,7 @@ bool Fabric::is_intact(NodePort& in, Packet& packet) noexcept {
     return true;
 }
 
-bool Fabric::deliver_arrivals() noexcept {
+[[gnu::flatten]] bool Fabric::deliver_arrivals() noexcept {
     // Delivery makes new packets: replies, and each hop of a directed route. Those go on in the
     // same step, but two chips that answer each other for ever must not hold it.
     constexpr std::size_t longest_exchange = 256;

@@ -38,10 +38,10 @@ struct NodePort {
 
     /// An invalid key past the end of the table.
     Pkey pkey(std::size_t index) const noexcept { return pkeys->at(index); }
+    bool admits(Pkey arriving) const noexcept { return pkeys->own_key(arriving).admits(arriving); }
     /// The index of the entry that admits a packet with this P_Key, in constant time.
     std::optional<std::uint16_t> match_pkey(Pkey arriving) const noexcept {
-        const auto index = pkeys->find(arriving);
-        return index && pkeys->at(*index).admits(arriving) ? index : std::nullopt;
+        return admits(arriving) ? pkeys->find(arriving) : std::nullopt;
     }
 
     /// Zero for an entry that is unassigned or past the end.

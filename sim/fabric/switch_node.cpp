@@ -29,8 +29,8 @@ Pkey pkey_of(Packet& packet) noexcept {
 /// may claim no more than the table holds, and a limited one passes a limited entry. (Inferred
 /// from what OpenSM's osm_pkey_mgr.c writes: limited members must reach the SA.)
 bool may_enter(const NodePort& port, Pkey pkey) noexcept {
-    const auto index = port.pkeys->find(pkey);
-    return index && (port.pkey(*index).full_member() || !pkey.full_member());
+    const Pkey own = port.pkeys->own_key(pkey);
+    return own.valid() && (own.full_member() || !pkey.full_member());
 }
 
 }  // namespace
@@ -51,33 +51,35 @@ SwitchNode::SwitchNode(Fabric& fabric, NodeId id, const NodeSpec& spec) : Node(f
              spec.enhanced_port0 ? wire::LinkState::init : wire::LinkState::active);
 }
 
-void SwitchNode::forward(NodePort& in, PacketPtr packet) noexcept {
+NodePort* SwitchNode::forward(NodePort& in, PacketPtr& packet) noexcept {
     const Lid dlid = packet->lrh().get(Lrh::dlid);
     if (packet->is_smp()) {
         if (dlid == permissive_lid)
-            return fabric().enqueue(in, std::move(packet));
+            return take(in, packet);
     } else if (in.info.get(PortInfo::partition_enforcement_inbound) &&
                !may_enter(in, pkey_of(*packet))) [[unlikely]] {
-        return fabric().drop(in, DropReason::partition_enforcement, packet->wire(),
-                             ErrorCounter::rcv_constraint);
+        return discard(in, DropReason::partition_enforcement, *packet,
+                       ErrorCounter::rcv_constraint);
     }
     if (++packet->hops > max_hops) [[unlikely]]
-        return fabric().drop(in, DropReason::routing_loop, packet->wire(), ErrorCounter::looping);
-    if (is_multicast(dlid) && !packet->is_smp())
-        return replicate(in, std::move(packet));
+        return discard(in, DropReason::routing_loop, *packet, ErrorCounter::looping);
+    if (is_multicast(dlid) && !packet->is_smp()) [[unlikely]] {
+        replicate(in, *packet);
+        return nullptr;
+    }
 
     const bool listed =
         raw(dlid) < linear_.size() && raw(dlid) <= switch_info_.get(SwitchInfo::linear_fdb_top);
     const unsigned out = listed ? linear_[raw(dlid)] : LinearForwardingBlock::no_port;
     if (out > port_count()) [[unlikely]]
-        return fabric().drop(in, DropReason::no_route, packet->wire(), ErrorCounter::dlid_mapping);
+        return discard(in, DropReason::no_route, *packet, ErrorCounter::dlid_mapping);
     if (out == in.number && out != 0) [[unlikely]]
-        return fabric().drop(in, DropReason::routing_loop, packet->wire(), ErrorCounter::looping);
-    relay(in, port(out), std::move(packet));
+        return discard(in, DropReason::routing_loop, *packet, ErrorCounter::looping);
+    return relay(in, port(out), packet);
 }
 
-void SwitchNode::replicate(NodePort& in, PacketPtr packet) noexcept {
-    const unsigned mlid = raw(packet->lrh().get(Lrh::dlid));
+void SwitchNode::replicate(NodePort& in, Packet& packet) noexcept {
+    const unsigned mlid = raw(packet.lrh().get(Lrh::dlid));
     const unsigned top = switch_info_.get(SwitchInfo::multicast_fdb_top);
     bool listed = false;
     for (unsigned position = 0; position < mask_positions() && (top == 0 || mlid <= top);
@@ -90,33 +92,46 @@ void SwitchNode::replicate(NodePort& in, PacketPtr packet) noexcept {
             if (out == in.number || out > port_count())
                 continue;
             if (!fabric().may_replicate())
-                return fabric().drop(in, DropReason::routing_loop, packet->wire(),
+                return fabric().drop(in, DropReason::routing_loop, packet.wire(),
                                      ErrorCounter::looping);
-            relay(in, port(out), fabric().pool().copy(*packet));
+            PacketPtr copy = fabric().pool().copy(packet);
+            if (relay(in, port(out), copy) != nullptr)
+                fabric().transmit(port(out), std::move(copy));
         }
     }
     if (!listed)
-        fabric().drop(in, DropReason::no_route, packet->wire(), ErrorCounter::dlid_mapping);
+        fabric().drop(in, DropReason::no_route, packet.wire(), ErrorCounter::dlid_mapping);
 }
 
-void SwitchNode::relay(NodePort& in, NodePort& out, PacketPtr packet) noexcept {
+NodePort* SwitchNode::relay(NodePort& in, NodePort& out, PacketPtr& packet) noexcept {
     if (out.number == 0)
-        return fabric().enqueue(in, std::move(packet));
+        return take(in, packet);
     if (!packet->is_smp()) {
-        if (out.info.get(PortInfo::partition_enforcement_outbound) &&
-            !out.match_pkey(pkey_of(*packet))) [[unlikely]]
-            return fabric().drop(out, DropReason::partition_enforcement, packet->wire(),
-                                 ErrorCounter::xmit_constraint);
-        const auto vl = lane_for(sl_to_vl(in.number, out.number), packet->lrh().get(Lrh::sl), out);
-        if (!vl) [[unlikely]]
-            return fabric().drop(in, DropReason::no_virtual_lane, packet->wire(),
-                                 ErrorCounter::vl_mapping);
-        if (*vl != packet->lrh().get(Lrh::vl)) {
-            packet->lrh().set(Lrh::vl, *vl);
+        if (out.info.get(PortInfo::partition_enforcement_outbound) && !out.admits(pkey_of(*packet)))
+            [[unlikely]]
+            return discard(out, DropReason::partition_enforcement, *packet,
+                           ErrorCounter::xmit_constraint);
+        const unsigned vl =
+            lane_for(sl_to_vl(in.number, out.number), packet->lrh().get(Lrh::sl), out);
+        if (vl == no_lane) [[unlikely]]
+            return discard(in, DropReason::no_virtual_lane, *packet, ErrorCounter::vl_mapping);
+        if (vl != packet->lrh().get(Lrh::vl)) [[unlikely]] {
+            packet->lrh().set(Lrh::vl, vl);
             wire::seal_vcrc(packet->wire());
         }
     }
-    fabric().transmit(out, std::move(packet));
+    return &out;
+}
+
+NodePort* SwitchNode::take(NodePort& in, PacketPtr& packet) noexcept {
+    fabric().enqueue(in, std::move(packet));
+    return nullptr;
+}
+
+NodePort* SwitchNode::discard(NodePort& port, DropReason reason, Packet& packet,
+                              ErrorCounter counter) noexcept {
+    fabric().drop(port, reason, packet.wire(), counter);
+    return nullptr;
 }
 
 void SwitchNode::deliver(NodePort& port, const wire::PacketView& packet) noexcept {

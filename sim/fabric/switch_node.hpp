@@ -3,6 +3,7 @@
 
 #include "sim/fabric/node.hpp"
 #include "sim/fabric/packet_pool.hpp"
+#include "sim/fabric/port_records.hpp"
 
 #include <vector>
 
@@ -16,8 +17,9 @@ public:
 
     SwitchNode(Fabric& fabric, NodeId id, const NodeSpec& spec);
 
-    /// Takes a packet that has come in by `in`, which is port 0 for the switch's own.
-    void forward(NodePort& in, PacketPtr packet) noexcept;
+    /// Routes a packet that has come in by `in`, which is port 0 for the switch's own. Returns the
+    /// port by which it is to leave, or null if it has been dropped, taken or multicast.
+    NodePort* forward(NodePort& in, PacketPtr& packet) noexcept;
 
     void deliver(NodePort& port, const wire::PacketView& packet) noexcept override;
     void port_changed(NodePort& port, PortChange change) noexcept override;
@@ -38,8 +40,11 @@ public:
     void set_sl_to_vl(unsigned in, unsigned out, std::uint64_t table);
 
 private:
-    void replicate(NodePort& in, PacketPtr packet) noexcept;
-    void relay(NodePort& in, NodePort& out, PacketPtr packet) noexcept;
+    [[gnu::noinline]] void replicate(NodePort& in, Packet& packet) noexcept;
+    NodePort* relay(NodePort& in, NodePort& out, PacketPtr& packet) noexcept;
+    NodePort* take(NodePort& in, PacketPtr& packet) noexcept;
+    NodePort* discard(NodePort& port, DropReason reason, Packet& packet,
+                      ErrorCounter counter) noexcept;
 
     wire::SwitchInfo switch_info_;
     // Each table is only as long as what has been written to it.

@@ -8,15 +8,14 @@ namespace ibdk::sim {
 /// PortInfo:VLCap for VL 0 to 7.
 inline constexpr std::uint8_t vl_capability = 4;
 
-/// The data VL that `table`, as in wire::SlToVlTable, gives `sl`; or nothing if `out` does not
+inline constexpr unsigned no_lane = 15;
+
+/// The data VL that `table`, as in wire::SlToVlTable, gives `sl`; or no_lane if `out` does not
 /// operate that lane. VL 15 in a table is how a subnet manager bars a service level.
-inline std::optional<std::uint8_t> lane_for(std::uint64_t table, unsigned sl,
-                                            const NodePort& out) noexcept {
+inline unsigned lane_for(std::uint64_t table, unsigned sl, const NodePort& out) noexcept {
     const unsigned vl = table >> (60 - 4 * sl) & 0xf;
     const unsigned operational = 1U << out.info.get(wire::PortInfo::operational_vls) >> 1;
-    if (vl >= operational)
-        return std::nullopt;
-    return vl;
+    return vl < operational ? vl : no_lane;
 }
 
 }  // namespace ibdk::sim

@@ -145,7 +145,8 @@ void Adapter::write_init_segment(std::size_t offset, std::uint32_t value) noexce
     }
 }
 
-void Adapter::receive(const NodePort& port, const wire::PacketView& packet) noexcept {
+[[gnu::flatten]] void Adapter::receive(const NodePort& port,
+                                       const wire::PacketView& packet) noexcept {
     if (crash_syndrome_) [[unlikely]]
         node_.drop(port.number, DropReason::no_queue_pair, packet);
     else if (Hca* hca = firmware_->hca(); hca != nullptr) [[likely]]

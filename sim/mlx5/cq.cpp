@@ -61,15 +61,22 @@ void Cq::check_initialized(const Ring& ring) {
     }
 }
 
-bool Cq::push(Cqe64& cqe, std::span<const std::byte> data) noexcept {
-    if (failed_) [[unlikely]]
+bool Cq::takes_entry() noexcept {
+    return !failed_ && (unconsumed() < ring_.size || has_room() || fail(Failure::overrun));
+}
+
+std::byte* Cq::move_window() noexcept {
+    return window_.open(chip_.dma(), ring_.offset(producer_), ring_.entry(producer_),
+                        Dma::page_size);
+}
+
+bool Cq::push(Cqe64& cqe) noexcept {
+    if (!takes_entry()) [[unlikely]]
         return false;
-    if (unconsumed() >= ring_.size && !has_room()) [[unlikely]]
-        return fail(Failure::overrun);
-    if (!data.empty() && !place_data(cqe, data)) [[unlikely]]
-        return fail(Failure::access);
     cqe.set(Cqe64::owner, (producer_ & ring_.size) != 0);
-    std::byte* entry = chip_.dma().writable(ring_.entry(producer_));
+    std::byte* entry = window_.find(chip_.dma(), ring_.offset(producer_), Cqe64::size);
+    if (entry == nullptr)
+        entry = move_window();
     if (entry == nullptr) [[unlikely]]
         return fail(Failure::access);
     publish(cqe, entry);
@@ -83,15 +90,17 @@ bool Cq::push(Cqe64& cqe, std::span<const std::byte> data) noexcept {
     return true;
 }
 
-bool Cq::place_data(Cqe64& cqe, std::span<const std::byte> data) noexcept {
+bool Cq::push_with_data(Cqe64 cqe, std::span<const std::byte> data) noexcept {
     if (data.size() <= cqe[Cqe64::inline_data].size()) {
         std::copy(data.begin(), data.end(), cqe[Cqe64::inline_data].begin());
-        cqe.set(Cqe64::format, hw::CqeFormat::inline_32);
-        return true;
+        return push(cqe.set(Cqe64::format, hw::CqeFormat::inline_32));
     }
-    cqe.set(Cqe64::format, hw::CqeFormat::inline_64);
+    if (!takes_entry())
+        return false;
     const std::size_t slot = producer_ & (ring_.size - 1);
-    return chip_.dma().write(ring_.memory.at(slot << ring_.log_stride), data);
+    if (!chip_.dma().write(ring_.memory.at(slot << ring_.log_stride), data))
+        return fail(Failure::access);
+    return push(cqe.set(Cqe64::format, hw::CqeFormat::inline_64));
 }
 
 void Cq::read_consumer_index() noexcept {
@@ -157,6 +166,7 @@ void Cq::resize(const Request& request) {
     if (!push(marker.set(Cqe64::opcode, hw::CqeOpcode::resize_cq)))
         refuse(Status::bad_resource_state, "the CQ has failed");
     ring_ = std::move(ring);
+    window_.close();
 }
 
 }  // namespace ibdk::sim::mlx5

@@ -15,14 +15,15 @@ public:
     std::uint32_t uar() const noexcept { return uar_; }
     bool has_wide_entries() const noexcept { return ring_.log_stride == 7; }
 
-    /// Writes `cqe`, with up to 32 bytes of `data` inside it or, in a wide entry, up to 64 before
-    /// it. Returns false if the queue has failed, as it does on an overrun.
-    bool push(hw::Cqe64& cqe, std::span<const std::byte> data = {}) noexcept;
+    /// Returns false if the queue has failed, as it does on an overrun.
+    bool push(hw::Cqe64& cqe) noexcept;
+    /// With up to 32 bytes of `data` inside `cqe` or, in a wide entry, up to 64 before it.
+    [[gnu::noinline]] bool push_with_data(hw::Cqe64 cqe, std::span<const std::byte> data) noexcept;
 
     /// The doorbell. A completion that is there already is reported by the next notify().
     void arm(const CqDoorbell& doorbell) noexcept;
     /// Raises the completion event if it is due.
-    void notify() noexcept;
+    [[gnu::noinline]] void notify() noexcept;
 
     /// MODIFY_CQ.
     void resize(const Request& request);
@@ -31,11 +32,11 @@ private:
     struct Ring {
         Ring(const Request& request, const hw::CqContext& context);
 
-        Iova entry(std::uint32_t index) const noexcept {
-            // The last 64 bytes of a wide entry are laid out as a narrow one.
-            return memory.at((std::size_t{(index & (size - 1)) + 1} << log_stride) -
-                             hw::Cqe64::size);
+        /// The last 64 bytes of a wide entry are laid out as a narrow one.
+        std::size_t offset(std::uint32_t index) const noexcept {
+            return (std::size_t{(index & (size - 1)) + 1} << log_stride) - hw::Cqe64::size;
         }
+        Iova entry(std::uint32_t index) const noexcept { return memory.at(offset(index)); }
 
         std::uint32_t size;
         unsigned log_stride;
@@ -48,9 +49,10 @@ private:
     std::uint32_t unconsumed() const noexcept { return (producer_ - consumer_) & index_mask; }
     void check_initialized(const Ring& ring);
     void read_consumer_index() noexcept;
-    bool has_room() noexcept;
-    bool place_data(hw::Cqe64& cqe, std::span<const std::byte> data) noexcept;
-    bool fail(Failure failure) noexcept;
+    bool takes_entry() noexcept;
+    [[gnu::noinline]] std::byte* move_window() noexcept;
+    [[gnu::noinline]] bool has_room() noexcept;
+    [[gnu::cold, gnu::noinline]] bool fail(Failure failure) noexcept;
 
     Chip& chip_;
     EventQueues& events_;
@@ -58,6 +60,7 @@ private:
     std::uint32_t uar_;
     Use<Eq> eq_;
     Ring ring_;
+    DmaWindow<std::byte> window_;  // on ring_, by the bytes of its entries
     Iova record_;
     std::uint32_t producer_ = 0;
     std::uint32_t consumer_ = 0;       // as last read from the record

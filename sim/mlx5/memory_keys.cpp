@@ -72,14 +72,42 @@ bool MemoryKeys::permits(const KeyAccess& access, std::uint64_t length) noexcept
     return walk(access, length, 0, visit);
 }
 
-bool MemoryKeys::read_pieces(KeyAccess access, std::span<std::byte> out) noexcept {
+template <class Byte>
+bool MemoryKeys::remember(Recent<Byte>& recent, const KeyAccess& access, std::uint64_t length,
+                          Byte*& memory) noexcept {
+    const Mkey* key = granting(access, length);
+    if (key == nullptr || key->mode() != hw::AccessMode::mtt || !key->serves_any_qp())
+        return false;
+    const Mkey::Place place = key->locate(access.address);
+    if (place.state != Mkey::Place::sound || length == 0 ||
+        length > std::min<std::uint64_t>(place.room, Dma::page_room(place.iova)))
+        return false;
+    recent.key = access.key;
+    recent.pd = access.user.pd;
+    recent.right = access.right;
+    memory = recent.window.open(chip_.dma(), access.address, place.iova,
+                                std::min(place.room, key->room(access.address)));
+    return true;
+}
+
+bool MemoryKeys::read_afresh(KeyAccess access, std::span<std::byte> out) noexcept {
+    if (const std::byte* memory = nullptr; remember(reading_, access, out.size(), memory)) {
+        if (memory != nullptr)
+            std::memcpy(out.data(), memory, out.size());
+        return memory != nullptr;
+    }
     auto visit = [this, next = out.data()](Iova iova, std::uint64_t length) mutable {
         return chip_.dma().read(iova, {std::exchange(next, next + length), length});
     };
     return walk(access, out.size(), 0, visit);
 }
 
-bool MemoryKeys::write_pieces(KeyAccess access, std::span<const std::byte> data) noexcept {
+bool MemoryKeys::write_afresh(KeyAccess access, std::span<const std::byte> data) noexcept {
+    if (std::byte* memory = nullptr; remember(writing_, access, data.size(), memory)) {
+        if (memory != nullptr)
+            std::memcpy(memory, data.data(), data.size());
+        return memory != nullptr;
+    }
     auto visit = [this, next = data.data()](Iova iova, std::uint64_t length) mutable {
         return chip_.dma().write(iova, {std::exchange(next, next + length), length});
     };
@@ -91,6 +119,7 @@ bool MemoryKeys::invalidate(KeyUser user, std::uint32_t key) noexcept {
     if (found == nullptr || !found->context().get(hw::MkeyContext::en_rinval))
         return false;
     found->invalidate();
+    forget();
     return true;
 }
 

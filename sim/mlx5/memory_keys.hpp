@@ -18,25 +18,53 @@ class MemoryKeys {
 public:
     explicit MemoryKeys(Chip& chip);
 
-    ObjectTable<Mkey>& table() noexcept { return table_; }
+    /// For changing keys, so it calls forget().
+    ObjectTable<Mkey>& table() noexcept {
+        forget();
+        return table_;
+    }
+    /// Drops the translations that are kept, which a changed key may no longer allow.
+    void forget() noexcept {
+        reading_.window.close();
+        writing_.window.close();
+    }
 
     bool permits(const KeyAccess& access, std::uint64_t length) noexcept;
 
     bool read(const KeyAccess& access, std::span<std::byte> out) noexcept {
-        const Iova iova = translate(access, out.size());
-        return iova != in_pieces ? chip_.dma().read(iova, out) : read_pieces(access, out);
+        const std::byte* memory = reading_.find(chip_.dma(), access, out.size());
+        if (memory == nullptr)
+            return read_afresh(access, out);
+        std::memcpy(out.data(), memory, out.size());
+        return true;
     }
 
     bool write(const KeyAccess& access, std::span<const std::byte> data) noexcept {
-        const Iova iova = translate(access, data.size());
-        return iova != in_pieces ? chip_.dma().write(iova, data) : write_pieces(access, data);
+        std::byte* memory = writing_.find(chip_.dma(), access, data.size());
+        if (memory == nullptr)
+            return write_afresh(access, data);
+        std::memcpy(memory, data.data(), data.size());
+        return true;
     }
 
     /// For a send with invalidate.
     bool invalidate(KeyUser user, std::uint32_t key) noexcept;
 
 private:
-    static constexpr Iova in_pieces{~std::uint64_t{0}};
+    /// The page of the latest access in one direction, and what it was granted to.
+    template <class Byte>
+    struct Recent {
+        Byte* find(const Dma& dma, const KeyAccess& access, std::uint64_t length) const noexcept {
+            return access.key == key && access.user.pd == pd && access.right == right
+                       ? window.find(dma, access.address, length)
+                       : nullptr;
+        }
+
+        DmaWindow<Byte> window;
+        std::uint32_t key = 0;
+        std::uint32_t pd = 0;
+        Right right{};
+    };
 
     Mkey* find(KeyUser user, std::uint32_t key) const noexcept {
         Mkey* found = table_.find(key >> 8);
@@ -49,18 +77,13 @@ private:
         return key != nullptr && key->grants(access.right, access.address, length) ? key : nullptr;
     }
 
-    /// The short way, for a granted range inside one sound page of an MTT key.
-    [[gnu::always_inline]] Iova translate(const KeyAccess& access,
-                                          std::uint64_t length) const noexcept {
-        const Mkey* key = granting(access, length);
-        if (key == nullptr || key->mode() != hw::AccessMode::mtt)
-            return in_pieces;
-        const Mkey::Place place = key->locate(access.address);
-        return place.state == Mkey::Place::sound && length <= place.room ? place.iova : in_pieces;
-    }
-
-    bool read_pieces(KeyAccess access, std::span<std::byte> out) noexcept;
-    bool write_pieces(KeyAccess access, std::span<const std::byte> data) noexcept;
+    /// Opens `recent` on a granted range inside one sound page of an MTT key that any QP may use,
+    /// and returns false for any other. `memory` is null after a fault.
+    template <class Byte>
+    bool remember(Recent<Byte>& recent, const KeyAccess& access, std::uint64_t length,
+                  Byte*& memory) noexcept;
+    [[gnu::noinline]] bool read_afresh(KeyAccess access, std::span<std::byte> out) noexcept;
+    [[gnu::noinline]] bool write_afresh(KeyAccess access, std::span<const std::byte> data) noexcept;
 
     /// Each calls `visit(iova, length)` for the pieces of the range in order, while it succeeds.
     template <class Visit>
@@ -74,6 +97,8 @@ private:
 
     Chip& chip_;
     ObjectTable<Mkey> table_;
+    Recent<const std::byte> reading_;
+    Recent<std::byte> writing_;
 };
 
 }  // namespace ibdk::sim::mlx5

@@ -47,9 +47,12 @@ public:
     hw::AccessMode mode() const noexcept { return mode_; }
     std::uint64_t start() const noexcept { return start_; }
 
+    /// The bytes from an address in its range to its end.
+    std::uint64_t room(std::uint64_t address) const noexcept { return size_ - (address - start_); }
+    bool serves_any_qp() const noexcept { return qpn_ == hw::MkeyContext::any_qpn; }
+
     bool admits(KeyUser user, std::uint32_t key) const noexcept {
-        return key == live_key_ && user.pd == pd_number_ &&
-               (qpn_ == hw::MkeyContext::any_qpn || qpn_ == user.qpn);
+        return key == live_key_ && user.pd == pd_number_ && (serves_any_qp() || qpn_ == user.qpn);
     }
 
     bool grants(Right right, std::uint64_t address, std::uint64_t length) const noexcept {

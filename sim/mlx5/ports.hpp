@@ -32,7 +32,8 @@ public:
 
     void deliver(const NodePort& port, const wire::PacketView& packet) noexcept;
     /// Keeps a multicast packet for this adapter's own members, who get it in deliver_looped().
-    void loop_back(const Qp& sender, std::uint8_t port, std::span<const std::byte> packet) noexcept;
+    [[gnu::noinline]] void loop_back(const Qp& sender, std::uint8_t port,
+                                     std::span<const std::byte> packet) noexcept;
     void deliver_looped() noexcept;
 
 private:
@@ -48,8 +49,8 @@ private:
     };
 
     bool is_for_firmware(Qpn qpn, const wire::PacketView& packet) const noexcept;
-    void deliver_multicast(std::uint8_t port, const wire::PacketView& packet,
-                           std::uint32_t excluded_qpn) noexcept;
+    [[gnu::noinline]] void deliver_multicast(std::uint8_t port, const wire::PacketView& packet,
+                                             std::uint32_t excluded_qpn) noexcept;
     void offer(Qp& qp, std::uint8_t port, const wire::PacketView& packet) noexcept;
 
     AdapterNode& node_;

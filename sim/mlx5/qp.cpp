@@ -79,11 +79,13 @@ Qp::Qp(std::uint32_t number, Hca& hca, const Request& request)
               {context_.get(QpContext::log_page_size), context_.get(QpContext::page_offset),
                receive_bytes(context_) + send_bytes(context_)}),
       send_ring_(hca.chip, number, context_,
-                 {&hca.chip.dma(), &memory_, receive_bytes(context_), send_bytes(context_)}),
-      protocol_(*this, {.type = type_,
-                        .source_qpn = source_qpn(context_, number, hca.profile),
-                        .has_srq = context_.get(QpContext::rq_type) == hw::RqType::srq &&
-                                   type_ != QpType::xrc_send}) {
+                 {hca.chip.dma(), memory_, receive_bytes(context_), send_bytes(context_)}),
+      protocol_(*this,
+                {.type = type_,
+                 .source_qpn = source_qpn(context_, number, hca.profile),
+                 .has_srq = context_.get(QpContext::rq_type) == hw::RqType::srq &&
+                            type_ != QpType::xrc_send},
+                transport::DatagramProtocol<Qp>::make) {
     // Linux names the PD of its UMR QP only in RST2INIT_QP.
     if (context_.get(QpContext::st) != ServiceType::reg_umr) {
         pd_ = hca.pds.use(context_.get(QpContext::pd));
@@ -118,7 +120,7 @@ void Qp::link_queues() {
         break;
     case hw::RqType::regular:
         receive_ring_.emplace(hca_.chip, number(), context_,
-                              WqeArea{&hca_.chip.dma(), &memory_, 0, receive_bytes(context_)});
+                              WqeArea{hca_.chip.dma(), memory_, 0, receive_bytes(context_)});
         break;
     default: refuse(Status::bad_parameter, "no such rq_type");
     }

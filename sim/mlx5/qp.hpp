@@ -1,6 +1,7 @@
 // A queue pair: the rings and keys around one QP of lib/transport, which runs the protocol.
 #pragma once
 
+#include "lib/transport/datagram.hpp"
 #include "lib/transport/queue_pair.hpp"
 #include "sim/mlx5/scheduler.hpp"
 #include "sim/mlx5/send_ring.hpp"
@@ -34,6 +35,9 @@ public:
     transport::Verdict receive(const wire::PacketView& packet, std::uint8_t port) noexcept;
 
 private:
+    friend transport::Budget;
+    friend transport::DatagramProtocol<Qp>;
+
     /// Bytes that go into a CQE instead of the request's buffers.
     struct InlineData {
         std::span<const std::byte> take() noexcept {
@@ -58,10 +62,10 @@ private:
     }
 
     void push(Cq& cq, hw::Cqe64& cqe, std::span<const std::byte> data) noexcept {
-        if (!cq.push(cqe, data)) [[unlikely]]
+        if (!(data.empty() ? cq.push(cqe) : cq.push_with_data(cqe, data))) [[unlikely]]
             lose_cq();
     }
-    void lose_cq() noexcept;
+    [[gnu::cold, gnu::noinline]] void lose_cq() noexcept;
     Srq* open_srq() const noexcept;
     Srq* xrc_srq(std::uint32_t srqn) const noexcept;
     KeyUser responder(std::uint32_t srqn) const noexcept;
@@ -78,7 +82,8 @@ private:
                          std::span<std::byte> out) noexcept override;
     ibv_wc_status scatter(const transport::SendWork& work, std::uint64_t offset,
                           std::span<const std::byte> data) noexcept override;
-    ibv_wc_status execute_local(const transport::SendWork& work) noexcept override;
+    [[gnu::noinline]] ibv_wc_status
+    execute_local(const transport::SendWork& work) noexcept override;
     void complete_send(const transport::SendWork& work, ibv_wc_status status) noexcept override;
 
     // And in qp_responder.cpp.

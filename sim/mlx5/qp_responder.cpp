@@ -15,6 +15,9 @@ using transport::RemoteAddress;
 /// No protection domain has this number.
 constexpr std::uint32_t no_pd = ~0U;
 
+/// Copied, since GCC would clear a fresh one with a slow `rep stos`.
+constexpr Cqe64 blank_cqe;
+
 CqeOpcode opcode_of(const ReceiveResult& result) noexcept {
     if (result.status != IBV_WC_SUCCESS)
         return CqeOpcode::resp_err;
@@ -68,11 +71,11 @@ ibv_wc_status Qp::scatter_receive(std::uint64_t offset, std::span<const std::byt
     if (offset != 0 || data.size() > received_data_.limit) [[likely]]
         return list.scatter(hca_.keys, owner, offset, data);
     received_data_.keep(data);
-    return list.check(hca_.keys, owner, data.size());
+    return ScatterList(list).check(hca_.keys, owner, data.size());
 }
 
 void Qp::complete_receive(const ReceiveResult& result) noexcept {
-    Cqe64 cqe;
+    Cqe64 cqe = blank_cqe;
     start_cqe(cqe, opcode_of(result), open_index_);
     std::span<const std::byte> data = received_data_.take();
     if (result.status == IBV_WC_SUCCESS) [[likely]] {

@@ -19,18 +19,18 @@ ReceiveRing::ReceiveRing(Chip& chip, std::uint32_t qpn, const hw::QpContext& con
       area_(area),
       log_stride_(context.get(hw::QpContext::log_rq_stride) + 4),
       signed_(context.get(hw::QpContext::wq_signature)),
-      counter_(chip, context.get(hw::QpContext::dbr_addr), area.size >> log_stride_, "QP", qpn) {}
+      counter_(chip, context.get(hw::QpContext::dbr_addr), area.size() >> log_stride_, "QP", qpn) {}
 
 bool ReceiveRing::check_signature(std::uint16_t index) noexcept {
-    WqeView wqe = view(index);
+    const WqeView wqe = view(index);
     unsigned used = 1;
     while (used < wqe.segments() &&
            wqe.at<hw::DataSegment>(used).get(hw::DataSegment::lkey) != hw::invalid_lkey)
         ++used;
-    wqe.set_segments(used);
     // rdma-core's set_sig_seg() mixes in the QP's number and an index, which for every WQE of a
     // burst is that of the first.
-    const std::uint8_t index_signature = wqe.signature() ^ signature_of(qpn_);
+    const std::uint8_t index_signature =
+        hw::signature_of(wqe.bytes().first(used * hw::segment_size)) ^ signature_of(qpn_);
     if (index_signature == signature_of(index))
         burst_start_ = index;
     else if (index_signature != signature_of(burst_start_)) {

@@ -15,7 +15,7 @@ public:
     ReceiveCounter& counter() noexcept { return counter_; }
 
     WqeView view(std::uint16_t index) const noexcept {
-        return {area_, std::uint32_t{index} << log_stride_, (1U << log_stride_) / 16};
+        return area_.view(std::uint32_t{index} << log_stride_, (1U << log_stride_) / 16);
     }
     /// The segment where a WQE's scatter list starts.
     unsigned first_data() const noexcept { return signed_ ? 1 : 0; }
@@ -24,7 +24,7 @@ public:
     bool is_intact(std::uint16_t index) noexcept { return !signed_ || check_signature(index); }
 
 private:
-    bool check_signature(std::uint16_t index) noexcept;
+    [[gnu::noinline]] bool check_signature(std::uint16_t index) noexcept;
 
     Chip& chip_;
     std::uint32_t qpn_;

@@ -1,8 +1,8 @@
 #include "sim/mlx5/send_ring.hpp"
 
+#include "drivers/mlx5/hw/command_queue.hpp"
 #include "sim/connectx/conversions.hpp"
 #include "sim/mlx5/limits.hpp"
-
 #include "sim/mlx5/umr.hpp"
 
 #include <algorithm>
@@ -22,6 +22,8 @@ bool carries_datagrams(ServiceType service) noexcept {
 }
 
 std::optional<Verb> verb_of(SendOpcode opcode) noexcept {
+    if (opcode == SendOpcode::send) [[likely]]
+        return Verb::send;
     return opcode == SendOpcode::umr ? Verb::local : common_verb_of(opcode);
 }
 
@@ -74,10 +76,10 @@ bool SendRing::ring(std::span<const std::byte, 8> doorbell) noexcept {
                         posted);
         return false;
     }
-    if (outstanding > area_.size / hw::send_block_size) [[unlikely]] {
+    if (outstanding > area_.size() / hw::send_block_size) [[unlikely]] {
         chip_.violation(rule::send_queue_overrun,
                         "QP {:#x} has {} blocks posted and not completed, in a ring of {}", qpn_,
-                        outstanding, area_.size / hw::send_block_size);
+                        outstanding, area_.size() / hw::send_block_size);
         return false;
     }
     const ControlSegment& control = view(index, 1).at<ControlSegment>(0);
@@ -93,16 +95,16 @@ bool SendRing::ring(std::span<const std::byte, 8> doorbell) noexcept {
 void SendRing::take_copy(std::span<const std::byte> copy) noexcept {
     const ControlSegment& control = ControlSegment::at(copy.data());
     const std::uint16_t index = control.get(ControlSegment::wqe_index);
-    const WqeView original = view(index, control.get(ControlSegment::ds));
+    const WqeView original = view(index, std::max(control.get(ControlSegment::ds), 1U));
     // Linux's mlx5_ib_test_wc() asks for a completion in the copy alone, to learn which of the
     // two the adapter has executed.
     const auto rest = [](const ControlSegment& segment) {
         constexpr auto ce = ControlSegment::ce;
         return wire::load_be64(&segment.bytes()[ce.offset]) & ~(std::uint64_t{ce.mask} << 32);
     };
-    const std::size_t size = std::max(original.segments(), 1U) * hw::segment_size;
+    const std::span<const std::byte> body = original.bytes().subspan(control.size);
     if (rest(control) != rest(original.at<ControlSegment>(0)) ||
-        !original.equals(control.size, copy.first(size).subspan(control.size)))
+        !std::ranges::equal(body, copy.subspan(control.size, body.size())))
         chip_.violation(rule::blueflame_mismatch, "the copy of WQE {} of QP {:#x} is not the WQE",
                         index, qpn_);
     else if (index == fetched_)
@@ -112,31 +114,28 @@ void SendRing::take_copy(std::span<const std::byte> copy) noexcept {
 bool SendRing::fetch(SendWork& work) noexcept {
     if (fetched_ == posted_)
         return false;
-    WqeView segments = view(fetched_, 1);
-    const ControlSegment& control = segments.at<ControlSegment>(0);
+    const ControlSegment& control = view(fetched_, 1).at<ControlSegment>(0);
+    WqeView segments(control.bytes().data(), 1);
     const std::uint32_t ce = copied_ce_.value_or(control.get(ControlSegment::ce));
     copied_ce_.reset();
     SendWqe wqe{.index = fetched_,
                 .opcode = control.get(ControlSegment::opcode),
                 .signaled = ce >= ControlSegment::ce_always};
-    if (const std::string_view defect = decode(control, segments, wqe, work); !defect.empty())
-        [[unlikely]] {
-        chip_.violation(rule::wqe_malformed, "WQE {} of QP {:#x} {}", wqe.index, qpn_, defect);
+    if (const std::string_view defect = decode(segments, wqe, work); !defect.empty()) [[unlikely]] {
+        report_malformed(wqe.index, defect);
         work.fault = IBV_WC_LOC_QP_OP_ERR;
-    } else if (signed_ && segments.signature() != 0) [[unlikely]] {
-        chip_.violation(rule::wqe_signature, "send WQE {} of QP {:#x}", wqe.index, qpn_);
+    } else if (signed_ && !check_signature(wqe.index, segments)) [[unlikely]] {
         work.fault = IBV_WC_LOC_QP_OP_ERR;
     }
     fetched_ = wqe.end();
     if (fence_due_ || wqe.opcode == SendOpcode::umr) [[unlikely]]
-        check_fence(control, wqe);
+        check_fence(wqe);
     work.tag = std::bit_cast<std::uint64_t>(wqe);
     return true;
 }
 
-[[gnu::always_inline]] inline std::string_view SendRing::decode(const ControlSegment& control,
-                                                                WqeView& segments, SendWqe& wqe,
-                                                                SendWork& work) noexcept {
+inline std::string_view SendRing::decode(WqeView& segments, SendWqe& wqe, SendWork& work) noexcept {
+    const ControlSegment& control = segments.at<ControlSegment>(0);
     if (control.get(ControlSegment::wqe_index) != fetched_ ||
         control.get(ControlSegment::qpn) != qpn_)
         return "names another index or QP";
@@ -145,8 +144,13 @@ bool SendRing::fetch(SendWork& work) noexcept {
     if (count == 0 || count * hw::segment_size > blocks * hw::send_block_size)
         return "is empty, or ends after the doorbell record";
     wqe.segments = count;
-    segments.set_segments(count);
+    segments = area_.view(fetched_ * hw::send_block_size, count, WqeView::header_segments);
+    return decode_request(segments, wqe, work);
+}
 
+inline std::string_view SendRing::decode_request(const WqeView& segments, SendWqe& wqe,
+                                                 SendWork& work) const noexcept {
+    const ControlSegment& control = segments.at<ControlSegment>(0);
     const std::optional<Verb> verb = verb_of(wqe.opcode);
     if (!verb)
         return "has an unknown opcode";
@@ -157,9 +161,9 @@ bool SendRing::fetch(SendWork& work) noexcept {
     return decode_message(control, segments, wqe, work);
 }
 
-[[gnu::always_inline]] inline std::string_view
-SendRing::decode_message(const ControlSegment& control, const WqeView& segments, SendWqe& wqe,
-                         SendWork& work) const noexcept {
+inline std::string_view SendRing::decode_message(const ControlSegment& control,
+                                                 const WqeView& segments, SendWqe& wqe,
+                                                 SendWork& work) const noexcept {
     work.solicited = control.get(ControlSegment::se);
     work.imm_data = control.get(ControlSegment::imm);
 
@@ -191,8 +195,19 @@ SendRing::decode_message(const ControlSegment& control, const WqeView& segments,
     return {};
 }
 
-void SendRing::check_fence(const ControlSegment& control, SendWqe wqe) noexcept {
-    if (fence_due_ && control.get(ControlSegment::fm) == hw::Fence::none &&
+void SendRing::report_malformed(std::uint16_t index, std::string_view defect) noexcept {
+    chip_.violation(rule::wqe_malformed, "WQE {} of QP {:#x} {}", index, qpn_, defect);
+}
+
+bool SendRing::check_signature(std::uint16_t index, WqeView wqe) noexcept {
+    const bool right = hw::signature_of(wqe.bytes()) == 0;
+    if (!right)
+        chip_.violation(rule::wqe_signature, "send WQE {} of QP {:#x}", index, qpn_);
+    return right;
+}
+
+void SendRing::check_fence(SendWqe wqe) noexcept {
+    if (fence_due_ && view(wqe).at<ControlSegment>(0).get(ControlSegment::fm) == hw::Fence::none &&
         wqe.opcode != SendOpcode::nop)
         chip_.violation(rule::umr_unfenced, "WQE {} of QP {:#x} may overtake a registration",
                         wqe.index, qpn_);

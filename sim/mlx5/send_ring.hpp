@@ -48,15 +48,19 @@ public:
 
 private:
     WqeView view(std::uint16_t index, unsigned segments) const noexcept {
-        return {area_, static_cast<std::uint32_t>(index * hw::send_block_size), segments};
+        return area_.view(index * hw::send_block_size, segments);
     }
 
     /// These return what is wrong with the WQE, or nothing.
-    std::string_view decode(const hw::ControlSegment& control, WqeView& segments, SendWqe& wqe,
-                            transport::SendWork& work) noexcept;
+    std::string_view decode(WqeView& segments, SendWqe& wqe, transport::SendWork& work) noexcept;
+    std::string_view decode_request(const WqeView& segments, SendWqe& wqe,
+                                    transport::SendWork& work) const noexcept;
     std::string_view decode_message(const hw::ControlSegment& control, const WqeView& segments,
                                     SendWqe& wqe, transport::SendWork& work) const noexcept;
-    void check_fence(const hw::ControlSegment& control, SendWqe wqe) noexcept;
+    [[gnu::noinline]] void check_fence(SendWqe wqe) noexcept;
+    [[gnu::cold, gnu::noinline]] void report_malformed(std::uint16_t index,
+                                                       std::string_view defect) noexcept;
+    [[gnu::noinline]] bool check_signature(std::uint16_t index, WqeView wqe) noexcept;
 
     Chip& chip_;
     std::uint32_t qpn_;

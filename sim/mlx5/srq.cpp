@@ -20,7 +20,7 @@ Srq::Srq(std::uint32_t number, Chip& chip, EventQueues& events, SrqFamily family
       memory_(request, hw::SrqMessage::size,
               {context.get(SrqContext::log_page_size), context.get(SrqContext::page_offset),
                std::size_t{size_} << log_stride_}),
-      area_{&chip.dma(), &memory_, 0, size_ << log_stride_},
+      area_(chip.dma(), memory_, 0, size_ << log_stride_),
       counter_(chip, context.get(SrqContext::dbr_addr), size_, "SRQ", number) {
     require(log_stride_ > 4 && 1U << log_stride_ <= limits::receive_wqe_size,
             "the size of the SRQ's WQEs is out of range");
@@ -35,22 +35,29 @@ bool Srq::take(std::uint16_t& index) noexcept {
     if (failed_ || !counter_.any_left()) [[unlikely]]
         return false;
     if (head_ >= size_) [[unlikely]] {
-        chip_.violation(rule::srq_bad_link, "SRQ {:#x} of {} WQEs links to WQE {}", number(), size_,
-                        head_);
-        failed_ = true;
-        events_.raise(hw::EventType::srq_catas_error, number());
+        fail_on_bad_link();
         return false;
     }
     counter_.take();
     index = head_;
     head_ = view(index).at<hw::ReceiveHeader>(0).get(hw::ReceiveHeader::next_wqe_index);
+    if (context_.get(SrqContext::lwm) != 0) [[unlikely]]
+        check_limit();
+    return true;
+}
 
-    if (const std::uint16_t limit = context_.get(SrqContext::lwm);
-        limit != 0 && counter_.count_left() < limit) {
+void Srq::fail_on_bad_link() noexcept {
+    chip_.violation(rule::srq_bad_link, "SRQ {:#x} of {} WQEs links to WQE {}", number(), size_,
+                    head_);
+    failed_ = true;
+    events_.raise(hw::EventType::srq_catas_error, number());
+}
+
+void Srq::check_limit() noexcept {
+    if (counter_.count_left() < context_.get(SrqContext::lwm)) {
         context_.set(SrqContext::lwm, 0);
         events_.raise(hw::EventType::srq_limit, number());
     }
-    return true;
 }
 
 SrqContext to_srq_context(const RmpContext& rmp) {

@@ -33,10 +33,13 @@ public:
     bool take(std::uint16_t& index) noexcept;
     /// Its scatter list starts at segment 1.
     WqeView view(std::uint16_t index) const noexcept {
-        return {area_, std::uint32_t{index} << log_stride_, (1U << log_stride_) / 16};
+        return area_.view(std::uint32_t{index} << log_stride_, (1U << log_stride_) / 16);
     }
 
 private:
+    [[gnu::cold, gnu::noinline]] void fail_on_bad_link() noexcept;
+    [[gnu::noinline]] void check_limit() noexcept;
+
     Chip& chip_;
     EventQueues& events_;
     SrqFamily family_;

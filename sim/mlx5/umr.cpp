@@ -66,8 +66,9 @@ ibv_wc_status load_translations(Mkey& key, const WqeView& wqe, MemoryKeys& keys,
         // Linux counts whole blocks but ends the WQE after the last entry.
         const std::size_t present =
             std::min<std::size_t>(count, wqe.segments() - umr_header_segments);
-        wqe.copy(umr_header_segments * hw::segment_size,
-                 std::span(entries).first(present * Mkey::octword));
+        std::ranges::copy(
+            wqe.bytes().subspan(umr_header_segments * hw::segment_size, present * Mkey::octword),
+            entries.begin());
     } else if (const ibv_wc_status status =
                    ScatterList(wqe, umr_header_segments).gather(keys, user, 0, entries);
                status != IBV_WC_SUCCESS) {
@@ -79,7 +80,7 @@ ibv_wc_status load_translations(Mkey& key, const WqeView& wqe, MemoryKeys& keys,
 
 }  // namespace
 
-std::string_view umr_defect(const WqeView& wqe) noexcept {
+std::string_view umr_defect(WqeView wqe) noexcept {
     if (wqe.segments() < umr_header_segments)
         return "is too short for a UMR";
     const UmrSegment& umr = wqe.at<UmrSegment>(1);
@@ -109,6 +110,7 @@ ibv_wc_status execute_umr(const WqeView& wqe, MemoryKeys& keys, const ObjectTabl
     if (pd == nullptr)
         return IBV_WC_MW_BIND_ERR;
     const ibv_wc_status status = load_translations(*key, wqe, keys, user);
+    keys.forget();
     if (status == IBV_WC_SUCCESS)
         key->change(context, *pd);
     return status;

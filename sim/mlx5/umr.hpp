@@ -11,7 +11,7 @@ inline constexpr unsigned umr_header_segments =
     (hw::ControlSegment::size + hw::UmrSegment::size + hw::MkeyContext::size) / hw::segment_size;
 
 /// What is wrong with the shape of the WQE, or nothing.
-std::string_view umr_defect(const WqeView& wqe) noexcept;
+[[gnu::noinline]] std::string_view umr_defect(WqeView wqe) noexcept;
 /// Whether the WQE makes a key usable, so that the next one has to wait for it.
 bool umr_enables_key(const WqeView& wqe) noexcept;
 

@@ -1,6 +1,5 @@
 #include "sim/mlx5/wqe_view.hpp"
 
-#include "drivers/mlx5/hw/command_queue.hpp"
 #include "sim/mlx5/limits.hpp"
 
 #include <algorithm>
@@ -35,37 +34,30 @@ struct Piece {
 
 }  // namespace
 
-std::span<const std::byte> WqeView::locate_again(std::size_t offset) const noexcept {
-    return locate(offset);
+const std::byte* WqeArea::locate(std::uint32_t offset, unsigned segments,
+                                 std::size_t length) const noexcept {
+    const Iova iova = memory_.at(start_ + offset);
+    if (length > Dma::page_room(iova) || length > size_ - offset)
+        return assemble(offset, segments);
+    const std::byte* found = window_.open(dma_, offset, iova, size_ - offset);
+    return found != nullptr ? found : assemble(offset, 0);
 }
 
-void WqeView::copy(std::size_t offset, std::span<std::byte> out) const noexcept {
-    while (!out.empty()) {
-        const std::span<const std::byte> run = from(offset);
-        const std::size_t part = std::min(out.size(), run.size());
-        std::memcpy(out.data(), run.data(), part);
-        offset += part;
-        out = out.subspan(part);
+const std::byte* WqeArea::assemble(std::uint32_t offset, unsigned segments) const noexcept {
+    assembled_.resize(limits::send_wqe_size);
+    std::span<std::byte> left = std::span(assembled_).first(segments * hw::segment_size);
+    while (!left.empty()) {
+        const Iova iova = memory_.at(start_ + offset);
+        const auto part =
+            left.first(std::min({left.size(), Dma::page_room(iova), std::size_t{size_} - offset}));
+        if (!dma_.read(iova, part))
+            break;
+        offset = (offset + part.size()) & (size_ - 1);
+        left = left.subspan(part.size());
     }
-}
-
-bool WqeView::equals(std::size_t offset, std::span<const std::byte> bytes) const noexcept {
-    while (!bytes.empty()) {
-        const std::span<const std::byte> run = from(offset);
-        const std::size_t part = std::min(bytes.size(), run.size());
-        if (std::memcmp(bytes.data(), run.data(), part) != 0)
-            return false;
-        offset += part;
-        bytes = bytes.subspan(part);
-    }
-    return true;
-}
-
-std::uint8_t WqeView::signature() const noexcept {
-    std::array<std::byte, limits::send_wqe_size> bytes;
-    const auto whole = std::span(bytes).first(segments_ * hw::segment_size);
-    copy(0, whole);
-    return hw::signature_of(whole);
+    // Zeros stand for what could not be read, and for what lies beyond the WQE.
+    std::fill(left.data(), assembled_.data() + assembled_.size(), std::byte{});
+    return assembled_.data();
 }
 
 ScatterList::Extent ScatterList::measure_all() const noexcept {
@@ -92,7 +84,9 @@ ibv_wc_status ScatterList::gather_all(MemoryKeys& keys, KeyUser user, std::uint6
         }
         const auto part = out.first(std::min<std::uint64_t>(out.size(), piece.length - offset));
         if (piece.is_inline)
-            wqe_.copy(next * hw::segment_size + InlineHeader::size + offset, part);
+            std::memcpy(part.data(),
+                        &wqe_.bytes()[next * hw::segment_size + InlineHeader::size + offset],
+                        part.size());
         else if (!keys.read(access(next, user, Right::local_read, offset), part))
             return IBV_WC_LOC_PROT_ERR;
         out = out.subspan(part.size());

@@ -10,59 +10,61 @@
 
 namespace ibdk::sim::mlx5 {
 
-/// The part of a RingMemory that holds one queue's WQEs.
-struct WqeArea {
-    Dma* dma = nullptr;
-    const RingMemory* memory = nullptr;
-    std::uint32_t start = 0;
-    std::uint32_t size = 0;  ///< a power of two
-};
-
-/// Lasts no longer than the step. What cannot be read is reported, and reads as zeros.
+/// The bytes of a WQE, in one piece.
 class WqeView {
 public:
-    /// `offset` may have run past the area any number of times.
-    WqeView(const WqeArea& area, std::uint32_t offset, unsigned segments) noexcept
-        : area_(area), offset_(offset), segments_(segments), start_(locate(0)) {}
+    /// The segments that a WQE's headers can take, which may be read before its size is checked.
+    static constexpr unsigned header_segments = 8;
+
+    WqeView(const std::byte* start, unsigned segments) noexcept
+        : start_(start), segments_(segments) {}
 
     unsigned segments() const noexcept { return segments_; }
-    void set_segments(unsigned segments) noexcept { segments_ = segments; }
+    std::span<const std::byte> bytes() const noexcept {
+        return {start_, segments_ * hw::segment_size};
+    }
 
-    /// `Segment` must not cross a block of 64 bytes.
     template <class Segment>
     const Segment& at(unsigned segment) const noexcept {
-        return Segment::at(from(segment * hw::segment_size).data());
+        return Segment::at(start_ + segment * hw::segment_size);
     }
-
-    void copy(std::size_t offset, std::span<std::byte> out) const noexcept;
-    bool equals(std::size_t offset, std::span<const std::byte> bytes) const noexcept;
-    /// hw::signature_of() the whole WQE.
-    std::uint8_t signature() const noexcept;
 
 private:
-    /// The bytes from `offset` to the end of their page or of the area.
-    std::span<const std::byte> from(std::size_t offset) const noexcept {
-        if (offset < start_.size()) [[likely]]
-            return start_.subspan(offset);
-        return locate_again(offset);
-    }
-
-    std::span<const std::byte> locate(std::size_t offset) const noexcept {
-        static constexpr std::array<std::byte, hw::send_block_size> zeros{};
-        offset = (offset_ + offset) & (area_.size - 1);
-        const Iova iova = area_.memory->at(area_.start + offset);
-        const std::byte* found = area_.dma->readable(iova);
-        if (found == nullptr) [[unlikely]]
-            return std::span(zeros).subspan(offset % zeros.size());
-        return {found, std::min(Dma::page_room(iova), area_.size - offset)};
-    }
-
-    std::span<const std::byte> locate_again(std::size_t offset) const noexcept;
-
-    const WqeArea& area_;
-    std::uint32_t offset_;
+    const std::byte* start_;
     unsigned segments_;
-    std::span<const std::byte> start_;
+};
+
+/// The part of a RingMemory that holds one queue's WQEs.
+class WqeArea {
+public:
+    /// `size` is a power of two.
+    WqeArea(Dma& dma, const RingMemory& memory, std::uint32_t start, std::uint32_t size) noexcept
+        : dma_(dma), memory_(memory), start_(start), size_(size) {}
+
+    std::uint32_t size() const noexcept { return size_; }
+
+    /// Lasts until the next call, and no longer than the step. `offset` may have run past the area
+    /// any number of times. What cannot be read is reported, and reads as zeros. With `reach`, that
+    /// many segments can be read even if the WQE has fewer.
+    WqeView view(std::uint32_t offset, unsigned segments, unsigned reach = 0) const noexcept {
+        offset &= size_ - 1;
+        const std::size_t length = std::max(segments, reach) * hw::segment_size;
+        const std::byte* found = window_.find(dma_, offset, length);
+        return {found != nullptr ? found : locate(offset, segments, length), segments};
+    }
+
+private:
+    [[gnu::noinline]] const std::byte* locate(std::uint32_t offset, unsigned segments,
+                                              std::size_t length) const noexcept;
+    /// Copies a WQE that crosses a page or the end of the area.
+    const std::byte* assemble(std::uint32_t offset, unsigned segments) const noexcept;
+
+    Dma& dma_;
+    const RingMemory& memory_;
+    std::uint32_t start_;
+    std::uint32_t size_;
+    mutable DmaWindow<const std::byte> window_;
+    mutable std::vector<std::byte> assembled_;
 };
 
 /// The data segments of a WQE, from segment `first` to its end.
@@ -74,34 +76,34 @@ public:
         bool fits = true;  ///< false if inline data runs past the WQE
     };
 
-    /// `wqe` outlives it.
-    ScatterList(const WqeView& wqe, unsigned first) noexcept : wqe_(wqe), first_(first) {}
+    ScatterList(WqeView wqe, unsigned first) noexcept : wqe_(wqe), first_(first) {}
 
     /// Of a send WQE.
     Extent measure() const noexcept {
         if (const std::uint32_t length = first_length();
             length != 0 && first_ + 1 == wqe_.segments()) [[likely]]
             return {.length = length};
-        return measure_all();
+        return ScatterList(*this).measure_all();
     }
 
     ibv_wc_status gather(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
                          std::span<std::byte> out) const noexcept {
-        if (offset + out.size() > first_length())
-            return gather_all(keys, user, offset, out);
+        if (offset + out.size() > first_length()) [[unlikely]]
+            return ScatterList(*this).gather_all(keys, user, offset, out);
         return status_of(keys.read(access(first_, user, Right::local_read, offset), out));
     }
 
     /// The list ends early at hw::invalid_lkey.
     ibv_wc_status scatter(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
                           std::span<const std::byte> data) const noexcept {
-        if (offset + data.size() > first_length())
-            return scatter_all(keys, user, offset, data);
+        if (offset + data.size() > first_length()) [[unlikely]]
+            return ScatterList(*this).scatter_all(keys, user, offset, data);
         return status_of(keys.write(access(first_, user, Right::local_write, offset), data));
     }
 
     /// What scatter() would return for `length` bytes at the start.
-    ibv_wc_status check(MemoryKeys& keys, KeyUser user, std::size_t length) const noexcept;
+    [[gnu::noinline]] ibv_wc_status check(MemoryKeys& keys, KeyUser user,
+                                          std::size_t length) const noexcept;
 
 private:
     static ibv_wc_status status_of(bool allowed) noexcept {
@@ -126,16 +128,18 @@ private:
                 segment.get(hw::DataSegment::addr) + offset};
     }
 
-    Extent measure_all() const noexcept;
-    ibv_wc_status gather_all(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
-                             std::span<std::byte> out) const noexcept;
-    ibv_wc_status scatter_all(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
-                              std::span<const std::byte> data) const noexcept;
+    // These are called on a copy, so that the usual path can keep its list in registers.
+    [[gnu::noinline]] Extent measure_all() const noexcept;
+    [[gnu::noinline]] ibv_wc_status gather_all(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
+                                               std::span<std::byte> out) const noexcept;
+    [[gnu::noinline]] ibv_wc_status scatter_all(MemoryKeys& keys, KeyUser user,
+                                                std::uint64_t offset,
+                                                std::span<const std::byte> data) const noexcept;
     template <class Store>
     ibv_wc_status walk(KeyUser user, std::uint64_t offset, std::size_t length,
                        Store store) const noexcept;
 
-    const WqeView& wqe_;
+    WqeView wqe_;
     unsigned first_;
 };
 

@@ -95,8 +95,9 @@ public:
 
     /// Reports that the driver broke `rule`, a fixed name in lower case with hyphens.
     template <class... Args>
-    void violation(std::string_view rule, fmt::format_string<Args...> detail,
-                   Args&&... arguments) noexcept {
+    [[gnu::cold, gnu::noinline]] void violation(std::string_view rule,
+                                                fmt::format_string<Args...> detail,
+                                                Args&&... arguments) noexcept {
         report(rule, detail, fmt::make_format_args(arguments...));
     }
 

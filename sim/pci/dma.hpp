@@ -3,6 +3,7 @@
 
 #include <ibdk/types.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -95,6 +96,8 @@ public:
 
     /// Forgets every cached translation.
     void invalidate() noexcept;
+    /// Changes with each invalidate().
+    std::uint64_t generation() const noexcept { return generation_; }
 
 private:
     static constexpr std::uint64_t no_page = ~std::uint64_t{0};
@@ -114,11 +117,51 @@ private:
     bool write_pages(Iova iova, std::span<const std::byte> data) noexcept;
 
     Chip& chip_;
+    std::uint64_t generation_ = 0;
     std::array<Entry, cache_size> cache_;
     // The entries in use, so that invalidate() costs no more than the misses since the last.
     std::array<std::uint16_t, cache_size> filled_{};
     std::size_t filled_count_ = 0;
     std::multiset<Iova> claims_;
+};
+
+/// Host memory that a model has reached through its own tables and the IOMMU, remembered so that
+/// its next access nearby need not walk them again. Positions are the model's, such as offsets in
+/// a ring. The model closes the window if its tables change.
+template <class Byte>
+class DmaWindow {
+public:
+    /// Null unless all `length` bytes are in the window, and its translation still holds.
+    Byte* find(const Dma& dma, std::uint64_t position, std::uint64_t length) const noexcept {
+        const std::uint64_t offset = position - start_;
+        if (offset >= size_ || length > size_ - offset || generation_ != dma.generation())
+            [[unlikely]]
+            return nullptr;
+        // Spares the caller a second test.
+        if (memory_ + offset == nullptr)
+            __builtin_unreachable();
+        return memory_ + offset;
+    }
+
+    /// Opens it on `iova`, for `size` bytes or to the end of the page. Null after a fault.
+    Byte* open(Dma& dma, std::uint64_t position, Iova iova, std::uint64_t size) noexcept {
+        if constexpr (std::is_const_v<Byte>)
+            memory_ = dma.readable(iova);
+        else
+            memory_ = dma.writable(iova);
+        start_ = position;
+        size_ = memory_ != nullptr ? std::min<std::uint64_t>(size, Dma::page_room(iova)) : 0;
+        generation_ = dma.generation();
+        return memory_;
+    }
+
+    void close() noexcept { size_ = 0; }
+
+private:
+    Byte* memory_ = nullptr;
+    std::uint64_t start_ = 0;
+    std::uint64_t size_ = 0;
+    std::uint64_t generation_ = 0;
 };
 
 }  // namespace ibdk::sim

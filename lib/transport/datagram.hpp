@@ -1,96 +1,116 @@
 // The unreliable datagram service, with the special rules of QP 0 and QP 1.
+#pragma once
+
 #include "lib/transport/context.hpp"
 #include "lib/wire/mad.hpp"
 
 #include <algorithm>
 
 namespace ibdk::transport {
-namespace {
 
-using wire::Bth;
-using wire::Deth;
-using wire::Grh;
-using wire::ImmDt;
-using wire::Lrh;
-
-/// Set in a request's Q_Key, it asks for the QP's own.
-constexpr std::uint32_t controlled_qkey = 0x8000'0000;
-constexpr std::size_t largest_mad = 2048;
-
-bool is_for(const PortView& port, const Gid& dgid) noexcept {
-    constexpr std::uint8_t multicast_prefix = 0xff;
-    return dgid[0] == multicast_prefix || std::ranges::any_of(port.gids, [&](const Gid& gid) {
-               return std::equal(gid.begin() + 8, gid.end(), dgid.begin() + 8);
-           });
-}
-
+/// `Chip` is the class of the QP's Host. Where it is final, a packet takes no virtual calls.
+template <class Chip>
 class DatagramProtocol final : public Protocol {
 public:
-    explicit DatagramProtocol(Context& context) noexcept : qp_(context) {}
+    static std::unique_ptr<Protocol> make(Context& context) {
+        return std::make_unique<DatagramProtocol>(context);
+    }
+
+    explicit DatagramProtocol(Context& context) noexcept
+        : qp_(context), host_(static_cast<Chip&>(context.host)) {}
 
     void reset() noexcept override {}
 
-    void progress(Budget& budget) noexcept override {
+    [[gnu::flatten]] void progress(Budget& budget) noexcept override {
         while (qp_.state == IBV_QPS_RTS) {
-            std::byte* buffer = budget.buffer(qp_.host, qp_.attr.port_num);
-            SendWork work = blank_;
-            if (buffer == nullptr || !qp_.host.fetch_send(work))
+            std::byte* buffer = budget.buffer(host_, qp_.attr.port_num);
+            // Where the host's calls are inlined, the fields that they leave are never written.
+            SendWork work = std::is_final_v<Chip> ? SendWork() : blank_;
+            if (buffer == nullptr || !host_.fetch_send(work))
                 return;
             budget.spend();
-            qp_.complete_unreliable(work, execute(work, buffer));
+            const ibv_wc_status status = execute(work, buffer);
+            qp_.note_unreliable(status);
+            host_.complete_send(work, status);
         }
     }
 
-    Verdict receive(const wire::PacketView& packet, std::uint8_t port_number) noexcept override {
+    [[gnu::flatten]] Verdict receive(const wire::PacketView& packet,
+                                     std::uint8_t port_number) noexcept override {
         if (packet.deth() == nullptr ||
             is_smi() != (packet.lrh().get(Lrh::vl) == wire::management_vl))
             return Verdict::wrong_service;
         if (port_number != qp_.attr.port_num)
             return Verdict::wrong_path;
-        const PortView& port = qp_.host.port(port_number);
+        const PortView& port = host_.port(port_number);
         const Pkey own = own_pkey(port, packet.bth().get(Bth::pkey));
         if (const Verdict verdict = check(packet, port, own); verdict != Verdict::accepted)
             return verdict;
-        if (qp_.open_receive(0) != ReceiveSupply::opened)
+        if (host_.open_receive(0) != ReceiveSupply::opened)
             return Verdict::no_receive;
         deliver(packet, port, own);
         return Verdict::accepted;
     }
 
 private:
+    using Bth = wire::Bth;
+    using Deth = wire::Deth;
+    using Grh = wire::Grh;
+    using ImmDt = wire::ImmDt;
+    using Lrh = wire::Lrh;
+
+    /// Set in a request's Q_Key, it asks for the QP's own.
+    static constexpr std::uint32_t controlled_qkey = 0x8000'0000;
+    static constexpr std::size_t largest_mad = 2048;
+
+    [[gnu::noinline]] static bool is_for(const PortView& port, const Gid& dgid) noexcept {
+        constexpr std::uint8_t multicast_prefix = 0xff;
+        return dgid[0] == multicast_prefix || std::ranges::any_of(port.gids, [&](const Gid& gid) {
+                   return std::equal(gid.begin() + 8, gid.end(), dgid.begin() + 8);
+               });
+    }
+
     bool is_smi() const noexcept { return qp_.config.type == QpType::smi; }
     bool is_gsi() const noexcept { return qp_.config.type == QpType::gsi; }
 
     ibv_wc_status execute(const SendWork& work, std::byte* buffer) noexcept {
-        if (work.fault != IBV_WC_SUCCESS)
+        if (work.fault != IBV_WC_SUCCESS) [[unlikely]]
             return work.fault;
-        if (work.verb == Verb::local)
-            return qp_.host.execute_local(work);
+        if (work.verb == Verb::local) [[unlikely]]
+            return host_.execute_local(work);
         if (work.verb != Verb::send && work.verb != Verb::send_with_imm)
             return IBV_WC_LOC_QP_OP_ERR;
-        const PortView& port = qp_.host.port(qp_.attr.port_num);
+        const PortView& port = host_.port(qp_.attr.port_num);
         if (work.length > port.mtu_bytes)
             return IBV_WC_LOC_LEN_ERR;
 
-        const wire::PacketBuilder packet = write_headers(work, port, buffer);
+        // Apart, so that the compiler lays the usual headers out once and for all.
+        const bool usual = work.verb == Verb::send && !work.ah.is_global;
+        return usual ? send<false>(work, port, buffer) : send<true>(work, port, buffer);
+    }
+
+    template <bool MoreHeaders>
+    ibv_wc_status send(const SendWork& work, const PortView& port, std::byte* buffer) noexcept {
+        const wire::PacketBuilder packet = write_headers<MoreHeaders>(work, port, buffer);
         if (work.length != 0) {
-            const ibv_wc_status status = qp_.host.gather(work, 0, packet.payload());
+            const ibv_wc_status status = host_.gather(work, 0, packet.payload());
             if (status != IBV_WC_SUCCESS)
                 return status;
         }
         qp_.attr.sq_psn = qp_.psns.wrap(qp_.attr.sq_psn + 1);
-        qp_.host.transmit(qp_.attr.port_num, packet.bytes());
+        host_.transmit(qp_.attr.port_num, packet.bytes());
         return IBV_WC_SUCCESS;
     }
 
+    template <bool MoreHeaders>
     wire::PacketBuilder write_headers(const SendWork& work, const PortView& port,
                                       std::byte* buffer) const noexcept {
         const AddressHandle& ah = work.ah;
         const std::uint8_t sl = ah.sl & 15;
         wire::Route route{ah.dlid, source_lid(ah, port), sl, port.sl_to_vl[sl]};
         Grh grh;
-        if (ah.is_global) {
-            grh = make_grh(ah, port);
+        if (MoreHeaders && ah.is_global) {
+            grh = make_grh(AddressHandle(ah), port);
             route.grh = &grh;
         }
         wire::BaseHeader base{
@@ -99,9 +119,10 @@ private:
             .dest_qpn = Qpn{raw(work.remote_qpn) & Bth::dest_qpn.max},
             .psn = qp_.attr.sq_psn,
             .solicited = work.solicited};
-        if (work.verb == Verb::send_with_imm)
+        const bool immediate = MoreHeaders && work.verb == Verb::send_with_imm;
+        if (immediate)
             base.opcode = make_opcode(wire::Service::ud, wire::Operation::send_only_with_imm);
-        if (is_smi()) {
+        if (is_smi()) [[unlikely]] {
             route.vl = wire::management_vl;
             base.pkey = default_pkey;
             if (ah.dlid == permissive_lid || port.base_lid == Lid{0})
@@ -113,7 +134,7 @@ private:
             Deth()
                 .set(Deth::qkey, (work.qkey & controlled_qkey) != 0 ? own_qkey() : work.qkey)
                 .set(Deth::src_qpn, qp_.config.source_qpn);
-        if (work.verb == Verb::send_with_imm)
+        if (immediate)
             packet.immdt()->set(ImmDt::value, work.imm_data);
         return packet;
     }
@@ -129,10 +150,7 @@ private:
     Pkey own_pkey(const PortView& port, Pkey arrived) const noexcept {
         if (is_smi())
             return arrived;
-        if (!is_gsi())
-            return port.pkeys.at(qp_.attr.pkey_index);
-        const auto index = port.pkeys.find(arrived);
-        return index ? port.pkeys.at(*index) : Pkey();
+        return is_gsi() ? port.pkeys.own_key(arrived) : port.pkeys.at(qp_.attr.pkey_index);
     }
 
     Verdict check(const wire::PacketView& packet, const PortView& port, Pkey own) const noexcept {
@@ -171,26 +189,21 @@ private:
             result.imm_data = packet.immdt()->get(ImmDt::value);
         }
         if (!packet.payload().empty())
-            result.status = qp_.host.scatter_receive(grh_size, packet.payload());
-        if (packet.grh() != nullptr && result.status == IBV_WC_SUCCESS) {
+            result.status = host_.scatter_receive(grh_size, packet.payload());
+        if (packet.grh() != nullptr && result.status == IBV_WC_SUCCESS) [[unlikely]] {
             result.flags |= IBV_WC_GRH;
-            result.status = qp_.host.scatter_receive(0, packet.grh()->bytes());
+            result.status = host_.scatter_receive(0, packet.grh()->bytes());
         }
         // A message that is too long is the sender's doing, and must not stop this QP.
         if (result.status != IBV_WC_SUCCESS && result.status != IBV_WC_LOC_LEN_ERR)
             qp_.state = IBV_QPS_ERR;
-        qp_.complete_receive(result);
+        host_.complete_receive(result);
     }
 
     Context& qp_;
+    Chip& host_;
     /// Copied for each request: GCC would clear a fresh one with a slow `rep stos`.
     SendWork blank_;
 };
-
-}  // namespace
-
-std::unique_ptr<Protocol> make_datagram_protocol(Context& context) {
-    return std::make_unique<DatagramProtocol>(context);
-}
 
 }  // namespace ibdk::transport
