@@ -15,6 +15,7 @@ Channel::Channel(PortContext& context, QpType type)
       smi_(type == QpType::smi),
       ring_(std::bit_ceil(context.config.send_depth)),
       mask_(ring_.size() - 1),
+      crowd_(ring_.size() - ring_.size() / 8),
       datagrams_(ring_.size()),
       memory_(ring_.size() * context.largest_mad, context.device->info().numa_node),
       region_(context.pd->register_memory(memory_.bytes(), 0)),
@@ -22,8 +23,11 @@ Channel::Channel(PortContext& context, QpType type)
       receives_(context),
       qps_(context, type, send_cq_, receives_) {
     backlogged_.reserve(ring_.size());
-    for (std::size_t index = 0; index < ring_.size(); ++index)
-        ring_[index].mad = memory_.data() + index * context.largest_mad;
+    for (std::size_t index = 0; index < ring_.size(); ++index) {
+        Outgoing& out = ring_[index];
+        out.mad = memory_.data() + index * context.largest_mad;
+        out.buffer = region_->sge({out.mad, mad_size});
+    }
 }
 
 Channel::~Channel() {
@@ -37,10 +41,7 @@ void Channel::flush() noexcept {
     // Until the QPs match the table, an index may stand for another partition than it did.
     if (!qps_.current())
         return;
-    for (routed_ = std::max(routed_, head_); routed_ != tail_; ++routed_)
-        if (Outgoing& out = at(routed_); out.stage == Stage::unrouted)
-            route(out);
-
+    route();
     std::erase_if(backlogged_, [this](Lane* lane) {
         if (lane->state == Lane::State::ready)
             post(*lane);
@@ -49,19 +50,47 @@ void Channel::flush() noexcept {
     });
 }
 
-void Channel::route(Outgoing& out) noexcept {
-    if (!smi_ && !context_.locate(out.to))
-        return out.finish(Outcome::no_pkey);
+[[gnu::flatten]] void Channel::route() noexcept {
+    const std::uint64_t tail = tail_;
+    for (std::uint64_t position = std::max(routed_, head_); position != tail;) {
+        Outgoing& first = at(position++);
+        Lane* const lane = first.stage == Stage::unrouted ? lane_for(first) : nullptr;
+        if (lane == nullptr) [[unlikely]]
+            continue;
+        // Those that follow with the same key go the same way.
+        const Pkey pkey = first.to.pkey;
+        const std::uint16_t pkey_index = first.to.pkey_index;
+        Outgoing* last = &first;
+        std::uint32_t count = 1;
+        for (;; ++position, ++count) {
+            last->stage = Stage::waiting;
+            last->lane = lane;
+            Outgoing& next = at(position);
+            if (position == tail || next.stage != Stage::unrouted || next.to.pkey != pkey ||
+                next.to.pkey_index != pkey_index)
+                break;
+            last = last->next = &next;
+        }
+        lane->waiting.append(first, *last, count);
+        if (!std::exchange(lane->listed, true))
+            backlogged_.push_back(lane);
+    }
+    routed_ = tail;
+}
+
+/// Null if the MAD has failed, or must wait for its QP.
+Lane* Channel::lane_for(Outgoing& out) noexcept {
+    if (!smi_ && !context_.locate(out.to)) [[unlikely]] {
+        out.finish(Outcome::no_pkey);
+        return nullptr;
+    }
     Lane* const lane = qps_.sender(out.to.pkey_index);
-    if (lane == nullptr && qps_.creating())
-        return;  // each care() brings it here again
-    if (lane == nullptr || lane->state == Lane::State::broken)
-        return out.finish(Outcome::failed);
-    out.stage = Stage::waiting;
-    out.lane = lane;
-    lane->waiting.push(out);
-    if (!std::exchange(lane->listed, true))
-        backlogged_.push_back(lane);
+    if (lane != nullptr && lane->state != Lane::State::broken) [[likely]]
+        return lane;
+    // While QPs are being made, each care() brings it here again.
+    if (lane != nullptr || !qps_.creating())
+        out.finish(Outcome::failed);
+    return nullptr;
 }
 
 void Channel::unroute() noexcept {
@@ -78,39 +107,60 @@ void Channel::post(Lane& lane) noexcept {
     const std::size_t count = std::min(lane.waiting.size(), lane.depth - lane.posted.size());
     if (count == 0)
         return;
-    const Outgoing* out = lane.waiting.front();
-    for (std::size_t index = 0; index < count; ++index, out = out->next)
-        datagrams_[index] = {.buffer = region_->sge(out->bytes()),
-                             .wr_id = reinterpret_cast<std::uintptr_t>(out),
-                             .to = {&out->to.ah, out->to.qpn, out->to.qkey},
-                             .pkey_index = out->to.pkey_index};
+    Outgoing& first = *lane.waiting.front();
+    const std::span datagrams(datagrams_.data(), count);
+    Outgoing* last = nullptr;
+    Outgoing* next = &first;
+    for (Datagram& datagram : datagrams) {
+        last = std::exchange(next, next->next);
+        last->stage = Stage::posted;
+        datagram.buffer = last->buffer;
+        datagram.wr_id = reinterpret_cast<std::uintptr_t>(last);
+        datagram.to = {&last->to.ah, last->to.qpn, last->to.qkey};
+        datagram.pkey_index = last->to.pkey_index;
+    }
     // One completion stands for the whole burst.
-    datagrams_[count - 1].flags = IBV_SEND_SIGNALED;
+    datagrams.back().flags = IBV_SEND_SIGNALED;
+    const std::size_t taken = lane.qp->post_send(datagrams);
+    datagrams.back().flags = 0;
+    if (taken < count) [[unlikely]]
+        return take_back(lane, taken, count);
+    lane.waiting.remove(*last, count);
+    lane.posted.append(first, *last, count);
+}
 
-    const std::size_t taken = lane.qp->post_send(std::span(datagrams_.data(), count));
+/// The queue had room, so the QP or the first request that it left is at fault.
+void Channel::take_back(Lane& lane, std::size_t taken, std::size_t offered) noexcept {
     for (std::size_t index = 0; index < taken; ++index) {
         Outgoing& posted = lane.waiting.pop();
-        posted.stage = Stage::posted;
-        lane.posted.push(posted);
+        lane.posted.append(posted, posted, 1);
     }
-    if (taken < count) [[unlikely]] {
-        // The queue had room, so the QP or this request is at fault.
-        if (lane.qp->refusal() != Refusal::wrong_state)
-            lane.waiting.pop().finish(Outcome::failed);
-        qps_.fault(lane);
-    }
+    Outgoing* left = lane.waiting.front();
+    for (std::size_t index = taken; index < offered; ++index, left = left->next)
+        left->stage = Stage::waiting;
+    if (lane.qp->refusal() != Refusal::wrong_state)
+        lane.waiting.pop().finish(Outcome::failed);
+    qps_.fault(lane);
+}
+
+std::size_t Channel::pop_quiet() noexcept {
+    const std::uint64_t first = head_;
+    std::uint64_t position = first;
+    while (position != tail_ && at(position).left_quietly())
+        ++position;
+    head_ = position;
+    return position - first;
 }
 
 void Channel::reap() noexcept {
     if (size() == 0)
         return;
-    std::array<WorkCompletion, burst_size> completions;
     std::size_t count = 0;
     do {
-        count = send_cq_->poll_burst(completions);
-        for (const WorkCompletion& completion : std::span(completions).first(count))
+        count = send_cq_->poll_burst(completions_);
+        for (const WorkCompletion& completion : std::span(completions_).first(count))
             complete(completion);
-    } while (count == completions.size());
+    } while (count == completions_.size());
 }
 
 void Channel::complete(const WorkCompletion& completion) noexcept {
@@ -119,10 +169,11 @@ void Channel::complete(const WorkCompletion& completion) noexcept {
         return;  // given up on, when the adapter stopped answering
     Lane& lane = *out.lane;
     // Those before it were not signalled, and a failure would have been.
-    for (Outgoing* earlier = &lane.posted.pop(); earlier != &out; earlier = &lane.posted.pop()) {
-        earlier->finish(Outcome::sent);
-        ++lane.sent;
-    }
+    std::uint32_t earlier = 0;
+    for (Outgoing* each = lane.posted.front(); each != &out; each = each->next, ++earlier)
+        each->finish(Outcome::sent);
+    lane.posted.remove(out, earlier + 1);
+    lane.sent += earlier;
     if (completion.status == IBV_WC_SUCCESS) [[likely]] {
         out.finish(Outcome::sent);
         ++lane.sent;
@@ -152,48 +203,59 @@ void Channel::quiesce() noexcept {
         qps_.stop_senders();
 }
 
-std::optional<Arrival> Channel::open(const WorkCompletion& completion, Address& peer) noexcept {
+bool Channel::open(const WorkCompletion& completion, Arrival& arrival, Address& peer) noexcept {
     Lane* const lane = qps_.find(completion.qpn);
     if (completion.status != IBV_WC_SUCCESS || lane == nullptr) [[unlikely]] {
-        if (completion.status != IBV_WC_WR_FLUSH_ERR)
-            ++context_.counters.receive_errors;
-        if (lane != nullptr)
-            qps_.fault(*lane);
-        return std::nullopt;
+        note_failure(completion, lane);
+        return false;
     }
     ++lane->received;
     ++context_.counters.received;
     std::byte* const grh = receives_.grh(completion);
-    const std::size_t length = completion.byte_len - grh_size;
-    if (length != mad_size) [[unlikely]] {
-        if (length < sizeof(umad_hdr) || length > context_.largest_mad) {
-            ++context_.counters.malformed;
-            return std::nullopt;
-        }
-        if (length < mad_size)
-            std::memset(grh + grh_size + length, 0, mad_size - length);
-    }
+    arrival = {{grh + grh_size, completion.byte_len - grh_size}, &completion};
+    if (arrival.mad.size() != mad_size && !pad(arrival.mad)) [[unlikely]]
+        return false;
 
-    peer = {.ah = {.dlid = completion.slid,
-                   .sl = completion.sl,
-                   .src_path_bits = completion.dlid_path_bits},
-            .qpn = completion.src_qpn,
-            .qkey = smi_ ? 0 : gsi_qkey};
+    peer.ah = {
+        .dlid = completion.slid, .sl = completion.sl, .src_path_bits = completion.dlid_path_bits};
+    peer.qpn = completion.src_qpn;
+    peer.qkey = smi_ ? 0 : gsi_qkey;
     if (lane->pkey.valid()) {
         peer.pkey = lane->pkey;
         peer.pkey_index = lane->pkey_index;
         context_.locate(peer);
     } else if (!smi_) {
         peer.pkey = completion.pkey;
+        peer.pkey_index = 0;
         context_.resolve(peer);
+    } else {
+        peer.pkey = {};
+        peer.pkey_index = 0;
     }
 
-    Arrival arrival{{grh + grh_size, length}, &completion};
     if ((completion.flags & IBV_WC_GRH) != 0) [[unlikely]] {
         arrival.grh = {grh, grh_size};
         reverse_grh(grh, peer.ah);
     }
-    return arrival;
+    return true;
+}
+
+void Channel::note_failure(const WorkCompletion& completion, Lane* lane) noexcept {
+    if (completion.status != IBV_WC_WR_FLUSH_ERR)
+        ++context_.counters.receive_errors;
+    if (lane != nullptr)
+        qps_.fault(*lane);
+}
+
+/// For an arrival of an unusual length. False, and counted, if no MAD has that length.
+bool Channel::pad(std::span<std::byte> mad) noexcept {
+    if (mad.size() < sizeof(umad_hdr) || mad.size() > context_.largest_mad) {
+        ++context_.counters.malformed;
+        return false;
+    }
+    if (mad.size() < mad_size)
+        std::memset(mad.data() + mad.size(), 0, mad_size - mad.size());
+    return true;
 }
 
 void Channel::reverse_grh(const std::byte* grh, AddressHandle& ah) const noexcept {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/mad/qp_set.hpp"
+#include "lib/mad/transaction_table.hpp"
 
 #include <cstring>
 
@@ -41,16 +42,18 @@ public:
 
     bool is_smi() const noexcept { return smi_; }
     std::size_t size() const noexcept { return tail_ - head_; }
-    bool full() const noexcept { return size() == ring_.size(); }
+    bool full() const noexcept { return size() > mask_; }
     /// Agents stop short of full(), which leaves room for replies, retries and acknowledgements.
-    bool crowded() const noexcept { return size() >= ring_.size() - ring_.size() / 8; }
+    bool crowded() const noexcept { return size() >= crowd_; }
 
     /// The next entry of a ring that is not full(), to be filled in and, if wanted, committed.
     Outgoing& prepare(const Address& to) noexcept {
         Outgoing& out = at(tail_);
-        out.ticket = {};
+        if (Transaction* const earlier = redeem(out.ticket)) [[unlikely]]
+            earlier->keep_mad();
+        out.ticket.transaction = nullptr;
         out.agent = 0;
-        out.length = mad_size;
+        out.buffer.length = mad_size;
         out.to = to;
         out.report = out.local = false;
         return out;
@@ -73,11 +76,13 @@ public:
         return size() != 0 && at(head_).stage == Outgoing::Stage::finished ? &at(head_) : nullptr;
     }
     void pop() noexcept { ++head_; }
+    /// Pops the oldest sends for as long as they have left quietly, and returns how many.
+    std::size_t pop_quiet() noexcept;
 
     /// Polls receive completions, whose buffers stay valid until refill().
     std::size_t receive(std::span<WorkCompletion> out) noexcept { return receives_.poll(out); }
-    /// What a completion brought, with the way back in `peer`; nothing, and counted, if no MAD.
-    std::optional<Arrival> open(const WorkCompletion& completion, Address& peer) noexcept;
+    /// What a completion brought, with the way back in `peer`. False, and counted, if no MAD.
+    bool open(const WorkCompletion& completion, Arrival& arrival, Address& peer) noexcept;
     void refill() noexcept { qps_.refill(); }
 
     /// The control path's turn, outside any receive burst. Returns whether anything changed.
@@ -94,22 +99,30 @@ public:
 private:
     Outgoing& at(std::uint64_t position) noexcept { return ring_[position & mask_]; }
 
-    void route(Outgoing& out) noexcept;
+    void route() noexcept;
+    Lane* lane_for(Outgoing& out) noexcept;
     void unroute() noexcept;
     void post(Lane& lane) noexcept;
+    [[gnu::cold, gnu::noinline]] void take_back(Lane& lane, std::size_t taken,
+                                                std::size_t offered) noexcept;
     void complete(const WorkCompletion& completion) noexcept;
     bool wait_for_adapter() noexcept;
-    void reverse_grh(const std::byte* grh, AddressHandle& ah) const noexcept;
+    [[gnu::cold, gnu::noinline]] void note_failure(const WorkCompletion& completion,
+                                                   Lane* lane) noexcept;
+    [[gnu::noinline]] bool pad(std::span<std::byte> mad) noexcept;
+    [[gnu::noinline]] void reverse_grh(const std::byte* grh, AddressHandle& ah) const noexcept;
 
     PortContext& context_;
     bool smi_;
     std::vector<Outgoing> ring_;
     std::uint64_t mask_;
+    std::size_t crowd_;
     std::uint64_t head_ = 0;
     std::uint64_t routed_ = 0;  ///< no entry before this one is unrouted
     std::uint64_t tail_ = 0;
     std::vector<Lane*> backlogged_;  ///< the lanes that have MADs waiting
     std::vector<Datagram> datagrams_;
+    std::array<WorkCompletion, burst_size> completions_{};
 
     Buffer memory_;
     std::shared_ptr<MemoryRegion> region_;

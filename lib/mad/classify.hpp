@@ -28,8 +28,8 @@ inline std::size_t full_size(const MadHeader& header) noexcept {
 
 /// Whether the MAD, of at least a common header, takes part in an RMPP transfer.
 inline bool is_rmpp(std::span<const std::byte> mad) noexcept {
-    return wire::rmpp_headers_size(MadHeader::at(mad.data()).get(MadHeader::mgmt_class)) != 0 &&
-           mad.size() >= RmppHeader::size && RmppHeader::at(mad.data()).get(RmppHeader::active);
+    return mad.size() >= RmppHeader::size && RmppHeader::at(mad.data()).get(RmppHeader::active) &&
+           wire::rmpp_headers_size(MadHeader::at(mad.data()).get(MadHeader::mgmt_class)) != 0;
 }
 
 }  // namespace ibdk::mad

@@ -10,9 +10,9 @@ enum class Heading : std::uint8_t { invalid, wire, local };
 
 /// Advances the hop pointer of an SMP, InfiniBand's or Omni-Path's, that is sent from `port`, and
 /// says where it goes.
-Heading route_departure(std::span<std::byte> smp, std::uint8_t port) noexcept;
+[[gnu::noinline]] Heading route_departure(std::span<std::byte> smp, std::uint8_t port) noexcept;
 
 /// Records the last hop of an SMP that came in at `port`. False if its path does not end here.
-bool route_arrival(std::span<std::byte> smp, std::uint8_t port) noexcept;
+[[gnu::noinline]] bool route_arrival(std::span<std::byte> smp, std::uint8_t port) noexcept;
 
 }  // namespace ibdk::mad

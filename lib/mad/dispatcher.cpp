@@ -5,8 +5,6 @@
 
 #include <ibdk/error.hpp>
 
-#include <new>
-
 namespace ibdk::mad {
 namespace {
 
@@ -28,24 +26,21 @@ bool sets(const MadHeader& header, std::uint16_t attribute) noexcept {
 
 }  // namespace
 
-std::size_t Dispatcher::receive(Channel& channel) noexcept {
-    std::array<WorkCompletion, burst_size> completions;
-    const std::size_t count = channel.receive(completions);
+[[gnu::flatten]] std::size_t Dispatcher::receive(Channel& channel) noexcept {
+    const std::size_t count = channel.receive(completions_);
     if (count == 0)
         return 0;
-    // All are opened first. An address is written field by field and then copied whole, which
-    // stalls the processor if it follows at once.
-    for (std::size_t i = 0; i < count; ++i)
-        new (&opened_[i].arrival) std::optional(channel.open(completions[i], opened_[i].peer));
     const std::shared_ptr<Interceptor> intercepts = channel.is_smi() ? nullptr : interceptor.lock();
-    for (const auto& [arrival, peer] : std::span(opened_).first(count)) {
-        if (!arrival) [[unlikely]]
+    for (const WorkCompletion& completion : std::span(completions_).first(count)) {
+        Arrival arrival;
+        Address& peer = mailroom_.next().peer;
+        if (!channel.open(completion, arrival, peer)) [[unlikely]]
             continue;
-        context_.show(Direction::in, arrival->mad, peer);
-        if (!admit(channel, *arrival)) [[unlikely]]
+        context_.show(Direction::in, arrival.mad, peer);
+        if (!admit(channel, arrival)) [[unlikely]]
             ++context_.counters.malformed;
-        else if (!intercepts || !(*intercepts)(arrival->mad, peer))
-            dispatch(channel, *arrival, peer);
+        else if (!intercepts || !(*intercepts)(arrival.mad, peer)) [[likely]]
+            dispatch(channel, arrival, peer);
     }
     mailroom_.deliver();
     channel.refill();
@@ -89,23 +84,27 @@ inline void Dispatcher::post(AgentState& agent, const Arrival& arrival, const Ad
     if (arrival.completion == nullptr) [[unlikely]]
         return mailroom_.post_copy(agent, {arrival.mad, cookie, peer, outcome});
     Message& message = mailroom_.add(agent);
+    assert(&message.peer == &peer);
     message.mad = arrival.mad;
     message.cookie = cookie;
-    message.peer = peer;
     message.outcome = outcome;
 }
 
 inline void Dispatcher::take_request(Channel& channel, const Arrival& arrival,
                                      const Address& peer) noexcept {
-    MadHeader& header = MadHeader::at(arrival.mad.data());
     AgentState* const agent = agents_.claimant(arrival.mad.data());
-    if ((agent == nullptr || adapter_comes_first(header.get(MadHeader::mgmt_class))) &&
-        offer_to_adapter(channel, arrival, peer))
-        return;
-    if (agent != nullptr) [[likely]]
-        return post(*agent, arrival, peer, Outcome::received);
+    if (agent == nullptr) [[unlikely]]
+        return take_unclaimed(channel, arrival, peer);
+    if (!adapter_comes_first(agent->config.mgmt_class) || !offer_to_adapter(channel, arrival, peer))
+        post(*agent, arrival, peer, Outcome::received);
+}
 
+void Dispatcher::take_unclaimed(Channel& channel, const Arrival& arrival,
+                                const Address& peer) noexcept {
+    if (offer_to_adapter(channel, arrival, peer))
+        return;
     ++context_.counters.unclaimed;
+    MadHeader& header = MadHeader::at(arrival.mad.data());
     const std::uint8_t method = header.get(MadHeader::method);
     if (method == UMAD_METHOD_GET || method == UMAD_METHOD_SET) {
         header.set(MadHeader::method, UMAD_METHOD_GET_RESP)
@@ -244,7 +243,7 @@ void Dispatcher::forward_to_manager(Channel& channel, std::span<const std::byte>
     }
     Outgoing& out = channel.prepare(manager);
     copy_mad(out.mad, mad);
-    out.length = mad.size();
+    out.buffer.length = mad.size();
     channel.commit(out);
 }
 
@@ -267,7 +266,7 @@ void Dispatcher::reply(Channel& channel, const Arrival& request, const Address& 
     } else {
         Outgoing& out = channel.prepare(peer);
         copy_mad(out.mad, mad);
-        out.length = mad.size();
+        out.buffer.length = mad.size();
         out.local = route == Heading::local;
         channel.commit(out);
     }

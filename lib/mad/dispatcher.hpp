@@ -30,13 +30,17 @@ private:
     void dispatch(Channel& channel, const Arrival& arrival, const Address& peer) noexcept;
     void take_request(Channel& channel, const Arrival& arrival, const Address& peer) noexcept;
     void take_response(const Arrival& arrival, const Address& peer) noexcept;
-    bool take_segment(const Arrival& arrival, const Address& peer) noexcept;
+    [[gnu::noinline]] void take_unclaimed(Channel& channel, const Arrival& arrival,
+                                          const Address& peer) noexcept;
+    [[gnu::noinline]] bool take_segment(const Arrival& arrival, const Address& peer) noexcept;
     void take_data(AgentState& agent, Transaction* transaction, const Arrival& arrival,
                    const Address& peer) noexcept;
-    bool offer_to_adapter(Channel& channel, const Arrival& arrival, const Address& peer) noexcept;
+    [[gnu::noinline]] bool offer_to_adapter(Channel& channel, const Arrival& arrival,
+                                            const Address& peer) noexcept;
     void forward_to_manager(Channel& channel, std::span<const std::byte> mad) noexcept;
     void reply(Channel& channel, const Arrival& request, const Address& peer,
                std::span<std::byte> mad) noexcept;
+    /// For an arrival from the wire, `peer` is already in place in the mailroom's next message.
     void post(AgentState& agent, const Arrival& arrival, const Address& peer, Outcome outcome,
               std::uint64_t cookie = 0) noexcept;
 
@@ -46,12 +50,7 @@ private:
     Requester& requester_;
     Mailroom& mailroom_;
     RmppReceiver rmpp_;
-
-    struct Opened {
-        std::optional<Arrival> arrival;
-        Address peer;
-    };
-    std::array<Opened, burst_size> opened_;
+    std::array<WorkCompletion, burst_size> completions_{};
 };
 
 }  // namespace ibdk::mad

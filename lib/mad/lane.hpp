@@ -17,7 +17,7 @@ struct Ticket {
 };
 
 /// A MAD in a channel's send ring.
-struct Outgoing {
+struct alignas(64) Outgoing {
     enum class Stage : std::uint8_t { unrouted, waiting, posted, finished };
 
     void finish(Outcome how) noexcept {
@@ -25,15 +25,19 @@ struct Outgoing {
         outcome = how;
     }
 
-    std::span<std::byte> bytes() const noexcept { return {mad, length}; }
+    std::span<std::byte> bytes() const noexcept { return {mad, buffer.length}; }
+    /// Whether it has left, and nobody is to hear of that.
+    bool left_quietly() const noexcept {
+        return stage == Stage::finished && outcome == Outcome::sent && !report && !local;
+    }
 
     std::byte* mad = nullptr;  ///< registered memory, with room for the port's largest
+    ibv_sge buffer{};          ///< the same, as the adapter knows it
     Lane* lane = nullptr;      ///< while waiting or posted
     Outgoing* next = nullptr;  ///< in that lane
     Ticket ticket;
     std::uint64_t cookie = 0;
     std::uint32_t agent = 0;  ///< who hears of its end, if it is part of no transaction
-    std::uint32_t length = 0;
     Address to;
     Stage stage = Stage::finished;
     Outcome outcome = Outcome::sent;
@@ -47,15 +51,22 @@ public:
     std::uint32_t size() const noexcept { return size_; }
     Outgoing* front() const noexcept { return front_; }
 
-    void push(Outgoing& item) noexcept {
-        (size_++ == 0 ? front_ : back_->next) = &item;
-        back_ = &item;
+    /// Adds `count` entries that are linked from `first` to `last`.
+    void append(Outgoing& first, Outgoing& last, std::uint32_t count) noexcept {
+        (size_ == 0 ? front_ : back_->next) = &first;
+        back_ = &last;
+        size_ += count;
+    }
+
+    /// Takes away the first `count` entries, which end with `last`.
+    void remove(const Outgoing& last, std::uint32_t count) noexcept {
+        front_ = last.next;
+        size_ -= count;
     }
 
     Outgoing& pop() noexcept {
         Outgoing& item = *front_;
-        front_ = item.next;
-        --size_;
+        remove(item, 1);
         return item;
     }
 

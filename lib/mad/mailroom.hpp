@@ -16,17 +16,19 @@ public:
 
     /// The bytes of `message` stay valid until deliver().
     void post(AgentState& agent, const Message& message) noexcept { add(agent) = message; }
-    /// The same, for a caller that fills in every field where it lies.
+    /// The message that add() will return, for a caller that begins it before it knows the agent.
+    Message& next() noexcept { return messages_[count_]; }
+    /// The same as post(), for a caller that fills in every field where it lies.
     Message& add(AgentState& agent) noexcept {
         addressees_[count_] = &agent;
         return messages_[count_++];
     }
     /// For one MAD whose buffer is about to be reused.
-    void post_copy(AgentState& agent, Message message) noexcept;
+    [[gnu::noinline]] void post_copy(AgentState& agent, Message message) noexcept;
     /// For an RMPP message.
     void post_whole(AgentState& agent, Message message, std::vector<std::byte> bytes) noexcept;
 
-    void deliver() noexcept;
+    [[gnu::noinline]] void deliver() noexcept;
     /// Offers what handlers left earlier, and returns how much they took.
     std::size_t offer_backlogs() noexcept;
 

@@ -42,6 +42,7 @@ void PortContext::take_state() noexcept {
     // The epoch first: if the state is renewed between the two, it is taken once more.
     epoch_ = port.epoch();
     state_ = port.state();
+    pkeys_ = state_->pkeys.entries();
 }
 
 std::shared_ptr<Snooper> PortContext::add_snooper(Snooper snooper) {

@@ -24,6 +24,9 @@ public:
     /// such key, the address will fail to locate().
     void resolve(Address& address) const noexcept {
         const PkeyTable& table = state_->pkeys;
+        // A reply's address is right already. The table offers nothing better than a full key.
+        if (address.pkey.full_member() && holds(address)) [[likely]]
+            return;
         if (address.pkey.valid()) {
             const std::optional<std::uint16_t> index = table.find(address.pkey);
             address.pkey_index = index.value_or(no_index);
@@ -35,10 +38,11 @@ public:
 
     /// Brings the index of a resolved address up to date. False if its partition is gone.
     bool locate(Address& address) const noexcept {
-        if (!address.pkey.valid())
+        if (!address.pkey.valid()) [[unlikely]]
             return false;
-        if (state_->pkeys.at(address.pkey_index) != address.pkey) [[unlikely]]
-            resolve(address);
+        if (holds(address)) [[likely]]
+            return true;
+        resolve(address);
         return address.pkey_index != no_index;
     }
 
@@ -60,12 +64,17 @@ public:
 private:
     static constexpr std::uint16_t no_index = 0xffff;
 
-    void take_state() noexcept;
-    void call_snoopers(Direction direction, std::span<const std::byte> mad,
-                       const Address& peer) noexcept;
+    bool holds(const Address& address) const noexcept {
+        return address.pkey_index < pkeys_.size() && pkeys_[address.pkey_index] == address.pkey;
+    }
+
+    [[gnu::noinline]] void take_state() noexcept;
+    [[gnu::noinline]] void call_snoopers(Direction direction, std::span<const std::byte> mad,
+                                         const Address& peer) noexcept;
 
     std::uint32_t epoch_ = 0;
     std::shared_ptr<const PortState> state_;
+    std::span<const Pkey> pkeys_;  // of state_
     std::vector<std::weak_ptr<Snooper>> snoopers_;
 };
 

@@ -31,6 +31,7 @@ QpSet::QpSet(PortContext& context, QpType type, std::shared_ptr<CompletionQueue>
     : context_(context),
       receives_(receives),
       send_cq_(std::move(send_cq)),
+      special_qpn_(type == QpType::smi ? smi_qpn : gsi_qpn),
       per_pkey_(type == QpType::gsi && !context.device->info().capabilities.gsi_pkey_per_request),
       source_qpn_1_(per_pkey_ && context.device->info().capabilities.source_qpn_1),
       device_events_(context.device->subscribe([alarm = alarm_](const Event& event) {
@@ -48,6 +49,11 @@ QpSet::QpSet(PortContext& context, QpType type, std::shared_ptr<CompletionQueue>
     refill();
     retire_stale();
     create_missing(Clock::Duration::max());
+}
+
+Lane* QpSet::find_other(Qpn qpn) const noexcept {
+    const auto found = by_qpn_.find(qpn);
+    return found == by_qpn_.end() ? nullptr : found->second;
 }
 
 bool QpSet::special_serves(std::size_t pkey_index) const noexcept {

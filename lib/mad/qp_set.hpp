@@ -23,10 +23,7 @@ public:
     }
     /// The lane that a completion names, or null.
     Lane* find(Qpn qpn) const noexcept {
-        if (qpn == special().qp->number()) [[likely]]
-            return &special();
-        const auto found = by_qpn_.find(qpn);
-        return found == by_qpn_.end() ? nullptr : found->second;
+        return qpn == special_qpn_ ? &special() : find_other(qpn);
     }
 
     /// Whether sender() reflects the context's P_Key table.
@@ -55,6 +52,7 @@ private:
 
     /// QP 0 or QP 1 itself.
     Lane& special() const noexcept { return *lanes_.front(); }
+    [[gnu::noinline]] Lane* find_other(Qpn qpn) const noexcept;
     bool special_serves(std::size_t pkey_index) const noexcept;
 
     void add_lane(QpType type, std::uint16_t pkey_index, Pkey pkey);
@@ -71,6 +69,7 @@ private:
     ReceivePool& receives_;
     std::shared_ptr<CompletionQueue> send_cq_;
     std::shared_ptr<SharedReceiveQueue> srq_;
+    Qpn special_qpn_;
     bool per_pkey_;
     bool source_qpn_1_;
 

@@ -14,15 +14,15 @@ ReceivePool::ReceivePool(const PortContext& context)
     reclaim();
 }
 
-void ReceivePool::add_spare(std::uint64_t index) noexcept {
-    spare_[spare_count_++] = {region_->sge({buffer(index), grh_size + largest_mad_}), index};
-}
-
 std::size_t ReceivePool::poll(std::span<WorkCompletion> out) noexcept {
     const std::size_t count = cq_->poll_burst(out);
     progress_ += count < out.size() ? depth_ : count;
-    for (const WorkCompletion& completion : out.first(count))
-        add_spare(completion.wr_id);
+    Receive* spare = spare_.data() + spare_count_;
+    for (const WorkCompletion& completion : out.first(count)) {
+        spare->buffer.addr = spare->wr_id = completion.wr_id;
+        ++spare;
+    }
+    spare_count_ += count;
     return count;
 }
 
@@ -37,9 +37,14 @@ void ReceivePool::refill(ReceiveQueue& queue) noexcept {
 }
 
 void ReceivePool::reclaim() noexcept {
-    spare_count_ = 0;
-    for (std::uint32_t index = 0; index < depth_; ++index)
-        add_spare(index);
+    // Each MAD starts a cache line, with room for the GRH at the end of the line before.
+    std::byte* buffer = memory_.data() + 64 - grh_size;
+    for (Receive& spare : spare_) {
+        spare = {region_->sge({buffer, grh_size + largest_mad_}),
+                 reinterpret_cast<std::uintptr_t>(buffer)};
+        buffer += 64 + largest_mad_;
+    }
+    spare_count_ = depth_;
 }
 
 }  // namespace ibdk::mad

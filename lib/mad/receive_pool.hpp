@@ -25,21 +25,16 @@ public:
     std::uint64_t progress() const noexcept { return progress_; }
 
     std::byte* grh(const WorkCompletion& completion) const noexcept {
-        return buffer(completion.wr_id);
+        return reinterpret_cast<std::byte*>(completion.wr_id);
     }
 
 private:
-    /// Each MAD starts a cache line, with room for the GRH at the end of the line before.
-    std::byte* buffer(std::uint64_t index) const noexcept {
-        return memory_.data() + index * (64 + largest_mad_) + 64 - grh_size;
-    }
-    void add_spare(std::uint64_t index) noexcept;
-
     std::uint32_t depth_;
     std::size_t largest_mad_;
     Buffer memory_;
     std::shared_ptr<MemoryRegion> region_;
     std::shared_ptr<CompletionQueue> cq_;
+    /// Their wr_id is their address. All have the same length and key.
     std::vector<Receive> spare_;
     std::size_t spare_count_ = 0;
     std::uint64_t progress_ = 0;

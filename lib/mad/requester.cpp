@@ -39,7 +39,8 @@ Requester::Requester(PortContext& context, Channel* smi, Channel& gsi, Mailroom&
       table_(context.config.max_transactions, context.largest_mad),
       timers_(context.clock.now()) {}
 
-std::size_t Requester::send(AgentState& agent, std::span<const Send> burst) noexcept {
+[[gnu::flatten]] std::size_t Requester::send(AgentState& agent,
+                                             std::span<const Send> burst) noexcept {
     context_.follow_port();
     const Clock::Duration now = context_.clock.now();
     for (std::size_t count = 0; count < burst.size(); ++count) {
@@ -54,29 +55,30 @@ std::size_t Requester::send(AgentState& agent, std::span<const Send> burst) noex
 
 inline SendRefusal Requester::submit(AgentState& agent, const Send& send,
                                      Clock::Duration now) noexcept {
-    if (send.to == nullptr || send.mad.size() < MadHeader::size)
+    if (send.to == nullptr || send.mad.size() < MadHeader::size) [[unlikely]]
         return SendRefusal::malformed;
     const std::uint8_t mgmt_class = MadHeader::at(send.mad.data()).get(MadHeader::mgmt_class);
     Channel* const channel = channel_for(mgmt_class);
-    if (channel == nullptr)
+    if (channel == nullptr) [[unlikely]]
         return SendRefusal::no_smi;
     const bool opa = wire::opa::is_opa(MadHeader::at(send.mad.data()));
     if (!well_formed(*send.to, channel->is_smi(), context_) || (opa && !context_.omni_path))
+        [[unlikely]]
         return SendRefusal::malformed;
-    if (channel->crowded() || agent.outstanding >= agent.config.max_outstanding)
+    if (channel->crowded() || agent.outstanding >= agent.config.max_outstanding) [[unlikely]]
         return SendRefusal::busy;
     if (agent.config.rmpp && is_rmpp(send.mad)) [[unlikely]]
         return submit_transfer(agent, send, now);
-    if (send.mad.size() > (opa ? max_opa_mad_size : mad_size))
+    if (send.mad.size() > (opa ? max_opa_mad_size : mad_size)) [[unlikely]]
         return SendRefusal::malformed;
 
     Outgoing& out = channel->prepare(*send.to);
     copy_mad(out.mad, send.mad);
-    if (opa)
-        out.length = send.mad.size();
+    if (opa) [[unlikely]]
+        out.buffer.length = send.mad.size();
     MadHeader& header = MadHeader::at(out.mad);
     stamp(header, agent);
-    if (channel->is_smi()) {
+    if (channel->is_smi()) [[unlikely]] {
         out.to = {.ah = send.to->ah, .qpn = smi_qpn, .qkey = 0};
         if (mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE) {
             const Heading route = route_departure(out.bytes(), context_.port.number());
@@ -101,8 +103,10 @@ inline SendRefusal Requester::submit(AgentState& agent, const Send& send,
             return SendRefusal::busy;
         Transaction& transaction = open(agent, key, send, out.to);
         transaction.local = out.local;
-        transaction.mad = {transaction.mad.data(), out.length};
-        copy_mad(transaction.mad.data(), out.bytes());
+        transaction.mad = out.bytes();
+        // A local SMP is turned into its reply where it lies.
+        if (out.local) [[unlikely]]
+            transaction.keep_mad();
         timers_.start(transaction, now + milliseconds(send.timeout_ms));
         out.ticket = transaction.ticket();
     }
@@ -155,7 +159,7 @@ void Requester::arm(Transaction& transaction, Clock::Duration now) noexcept {
     if (transaction.rmpp && !transaction.rmpp->complete() &&
         (timeout_ms == 0 || timeout_ms > ack_timeout_ms))
         timeout_ms = ack_timeout_ms;
-    timers_.start(transaction, now + milliseconds(timeout_ms));
+    timers_.restart(transaction, now + milliseconds(timeout_ms));
 }
 
 void Requester::extend(Transaction& transaction) noexcept {
@@ -175,7 +179,7 @@ void Requester::transmit(Transaction& transaction) noexcept {
     }
     Outgoing& out = channel.prepare(transaction.to);
     copy_mad(out.mad, transaction.mad);
-    out.length = transaction.mad.size();
+    out.buffer.length = transaction.mad.size();
     out.ticket = transaction.ticket();
     out.local = transaction.local;
     channel.commit(out);
@@ -200,7 +204,7 @@ void Requester::retry(Transaction& transaction, Clock::Duration now) noexcept {
     // Many may expire at once. Each waits for room, but not for ever, so that it does end.
     if (channel_for(transaction.key.mgmt_class)->crowded() &&
         transaction.postponed++ < transaction.timeout_ms)
-        return timers_.start(transaction, now);
+        return timers_.restart(transaction, now);
 
     transaction.postponed = 0;
     --transaction.retries_left;
@@ -228,7 +232,7 @@ std::size_t Requester::pump(Transaction& transaction) noexcept {
     std::size_t count = 0;
     for (; transaction.rmpp->window_open() && !gsi_.crowded(); ++count) {
         Outgoing& out = gsi_.prepare(transaction.to);
-        out.length = transaction.rmpp->write_next(out.mad);
+        out.buffer.length = transaction.rmpp->write_next(out.mad);
         out.ticket = transaction.ticket();
         gsi_.commit(out);
     }
@@ -312,6 +316,7 @@ void Requester::end(Transaction& transaction, Outcome outcome) noexcept {
     context_.counters.timeouts += outcome == Outcome::timed_out;
     context_.counters.cancelled += outcome == Outcome::cancelled;
     transaction.outcome = outcome;
+    transaction.keep_mad();
     table_.withdraw(transaction);
     ended_.push_back(transaction);
 }

@@ -31,7 +31,7 @@ public:
     /// Ends a transaction without a response. report_ended() tells its agent.
     void end(Transaction& transaction, Outcome outcome) noexcept;
     /// Follows a response with the Redirect status. False if that cannot be done.
-    bool redirect(Transaction& transaction, const std::byte* response) noexcept;
+    [[gnu::noinline]] bool redirect(Transaction& transaction, const std::byte* response) noexcept;
     /// Takes an RMPP ACK for a transaction that has a transfer.
     void acknowledge(Transaction& transaction, const std::byte* ack) noexcept;
     /// Gives a transaction its time anew, while its response is coming in.
@@ -44,7 +44,8 @@ public:
 
 private:
     SendRefusal submit(AgentState& agent, const Send& send, Clock::Duration now) noexcept;
-    SendRefusal submit_transfer(AgentState& agent, const Send& send, Clock::Duration now) noexcept;
+    [[gnu::noinline]] SendRefusal submit_transfer(AgentState& agent, const Send& send,
+                                                  Clock::Duration now) noexcept;
     Transaction& open(AgentState& agent, const TransactionKey& key, const Send& send,
                       const Address& to) noexcept;
     void arm(Transaction& transaction, Clock::Duration now) noexcept;
@@ -59,7 +60,7 @@ private:
         --transaction.agent->outstanding;
         table_.erase(transaction);
     }
-    std::vector<std::byte> take_message(Transaction& transaction) noexcept;
+    [[gnu::noinline]] std::vector<std::byte> take_message(Transaction& transaction) noexcept;
 
     Channel* channel_for(std::uint8_t mgmt_class) const noexcept {
         return is_subnet_management(mgmt_class) ? smi_ : &gsi_;

@@ -92,12 +92,14 @@ std::size_t Engine::retire(Channel& channel) noexcept {
     std::size_t count = 0;
     // Bounded, because the local SMPs that handlers send are finished from the start.
     for (const std::size_t most = channel.size(); count < most; ++count) {
+        const std::size_t quiet = channel.pop_quiet();
+        context.counters.sent += quiet;
+        count += quiet;
         const Outgoing* const out = channel.finished();
         if (out == nullptr)
             break;
         context.counters.sent += out->outcome == Outcome::sent && !out->local;
-        if (out->outcome != Outcome::sent || out->report || out->local)
-            conclude(channel, *out);
+        conclude(channel, *out);
         channel.pop();
         if (mailroom.full())
             mailroom.deliver();

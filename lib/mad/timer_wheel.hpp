@@ -40,14 +40,18 @@ public:
     /// Takes `timer` from wherever it is.
     void push_back(Timer& timer) noexcept {
         timer.stop();
-        timer.previous_ = head_.previous_;
-        timer.next_ = &head_;
-        head_.previous_->next_ = &timer;
-        head_.previous_ = &timer;
+        link(timer);
     }
 
 private:
     friend class TimerWheel;
+
+    void link(Timer& timer) noexcept {
+        Timer* const last = head_.previous_;
+        timer.previous_ = last;
+        timer.next_ = &head_;
+        head_.previous_ = last->next_ = &timer;
+    }
 
     Timer head_;
 };
@@ -57,9 +61,15 @@ class TimerWheel {
 public:
     explicit TimerWheel(Clock::Duration now) : tick_(tick_of(now)) {}
 
+    /// For a timer that is stopped.
     void start(Timer& timer, Clock::Duration deadline) noexcept {
         timer.tick_ = std::max(tick_of(deadline), tick_) + 1;
-        bucket(timer.tick_).push_back(timer);
+        bucket(timer.tick_).link(timer);
+    }
+
+    void restart(Timer& timer, Clock::Duration deadline) noexcept {
+        timer.stop();
+        start(timer, deadline);
     }
 
     /// Moves the timers that are due to `expired`.

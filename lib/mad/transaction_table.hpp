@@ -7,6 +7,7 @@
 #include "lib/mad/timer_wheel.hpp"
 
 #include <bit>
+#include <cstring>
 
 namespace ibdk::mad {
 
@@ -30,6 +31,14 @@ struct TransactionKey {
 struct Transaction : Timer {
     Ticket ticket() noexcept { return {this, serial}; }
 
+    /// Copies the MAD out of the send ring, unless that has been done.
+    [[gnu::noinline]] void keep_mad() noexcept {
+        if (rmpp || mad.data() == room)
+            return;
+        std::memcpy(room, mad.data(), std::max(mad.size(), mad_size));
+        mad = {room, mad.size()};
+    }
+
     TransactionKey key;
     Transaction* next = nullptr;  ///< in its bucket, or among the free
     AgentState* agent = nullptr;  ///< null while free
@@ -45,7 +54,10 @@ struct Transaction : Timer {
     bool pumping = false;             ///< its RMPP window is open, and it waits for room
     Outcome outcome = Outcome::sent;  ///< once it has ended
     Address to;
-    std::span<std::byte> mad;  ///< as sent, unless `rmpp` holds it
+    /// As sent, unless `rmpp` holds it. It stays in the send ring until that needs the place, by
+    /// when most transactions have ended.
+    std::span<std::byte> mad;
+    std::byte* room = nullptr;
 };
 
 /// The transaction, or null if it has ended.
@@ -60,11 +72,11 @@ public:
         : pool_(capacity),
           mads_(std::make_unique_for_overwrite<Line[]>(capacity * largest_mad / sizeof(Line))),
           buckets_(std::bit_ceil(capacity) * 2),
-          shift_(64 - std::countr_zero(buckets_.size())) {
+          mask_(buckets_.size() - 1) {
         auto* room = reinterpret_cast<std::byte*>(mads_.get());
         for (Transaction& transaction : pool_) {
             transaction.next = std::exchange(free_, &transaction);
-            transaction.mad = {std::exchange(room, room + largest_mad), mad_size};
+            transaction.room = std::exchange(room, room + largest_mad);
         }
     }
 
@@ -90,8 +102,8 @@ public:
 
     Transaction& insert(const TransactionKey& key) noexcept {
         Transaction& transaction = *std::exchange(free_, free_->next);
-        transaction.key = key;
         transaction.next = std::exchange(bucket(key.tid), &transaction);
+        transaction.key = key;
         ++size_;
         return transaction;
     }
@@ -119,14 +131,16 @@ private:
         std::array<std::byte, 64> bytes;
     };
 
+    /// TIDs that count up take neighbouring buckets, and so few cache lines. The bits that do not
+    /// fit an index are scattered.
     Transaction*& bucket(std::uint64_t tid) noexcept {
-        return buckets_[tid * 0x9e37'79b9'7f4a'7c15 >> shift_];
+        return buckets_[(tid + ((tid & ~mask_) * 0x9e37'79b9'7f4a'7c15 >> 38)) & mask_];
     }
 
     std::vector<Transaction> pool_;
     std::unique_ptr<Line[]> mads_;  // left untouched, so that those never used cost no memory
     std::vector<Transaction*> buckets_;
-    int shift_;
+    std::uint64_t mask_;
     Transaction* free_ = nullptr;  // a stack, so that a light load stays in the cache
     std::size_t size_ = 0;
 };
