@@ -92,7 +92,7 @@ std::size_t Requester::poll() {
     return taken;
 }
 
-void Requester::finish(const mad::Message& message) {
+inline void Requester::finish(const mad::Message& message) {
     --outstanding_;
     const Pkey pkey = pkey_of(message.cookie);
     if (message.outcome == mad::Outcome::timed_out)
@@ -112,7 +112,7 @@ void Requester::finish(const mad::Message& message) {
         ++statistics_[pkey].completed;
 }
 
-bool Requester::is_right(const mad::Message& reply, Pkey pkey) const noexcept {
+inline bool Requester::is_right(const mad::Message& reply, Pkey pkey) const noexcept {
     const auto data = VendorMad::at(reply.mad.data())[VendorMad::data];
     if (protocol_ == ibping_protocol)
         return data.front() != std::byte{0};

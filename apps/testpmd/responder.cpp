@@ -54,7 +54,7 @@ std::size_t Responder::prepare(std::span<const mad::Message> messages) {
     return count;
 }
 
-void Responder::make_reply(const mad::Message& request) {
+inline void Responder::make_reply(const mad::Message& request) {
     statistics_.receive(request.peer.pkey);
     if (request.peer.qpn != gsi_qpn)
         statistics_.note(Incident::foreign_source_qpn);

@@ -59,10 +59,8 @@ class Statistics {
 public:
     Tally& operator[](Pkey pkey) {
         std::uint16_t& number = row_numbers_[pkey.partition()];
-        if (number == 0) [[unlikely]] {
-            totals_.rows.emplace_back();
-            number = totals_.rows.size();
-        }
+        if (number == 0) [[unlikely]]
+            number = add_row();
         Totals::Row& row = totals_.rows[number - 1];
         row.pkey = pkey;
         return row.tally;
@@ -86,6 +84,11 @@ public:
     const Totals& totals() const noexcept { return totals_; }
 
 private:
+    [[gnu::noinline]] std::uint16_t add_row() {
+        totals_.rows.emplace_back();
+        return totals_.rows.size();
+    }
+
     Totals totals_;
     std::uint64_t received_ = 0;
     /// By partition, counting from 1.
