@@ -6,11 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 import gsi
+import gsi_instructions
 from figures import Row, table
 from programs import Context, Failure, progress
 
 # A benchmark is a function that measures and returns its rows.
 BENCHMARKS: dict[str, Callable[[Context], list[Row]]] = {
+    "gsi-instructions": gsi_instructions.rows,
     "gsi": gsi.rows,
 }
 

@@ -2,6 +2,7 @@
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 def number(value: float) -> str:
@@ -39,6 +40,7 @@ class Row:
     target: float | None = None
     setting: str = ""
     at_most: bool = False
+    headline: bool = False
 
     @property
     def ratio(self) -> float:
@@ -55,9 +57,15 @@ class Row:
             "name": self.name, "ours": self.ours.median, "peer": self.peer.median,
             "ratio": self.ratio, "target": self.target, "met": self.met,
             "unit": self.unit, "against": self.against, "at_most": self.at_most,
-            "setting": self.setting,
+            "setting": self.setting, "headline": self.headline,
             "ours_spread": self.ours.spread, "peer_spread": self.peer.spread,
         }
+
+    @staticmethod
+    def from_json(row: dict[str, Any]) -> "Row":
+        ours, peer = (Figure([row[side], *row[f"{side}_spread"]]) for side in ("ours", "peer"))
+        return Row(row["name"], row["unit"], ours, row["against"], peer, row["target"],
+                   row["setting"], row["at_most"], row["headline"])
 
     def cells(self) -> list[str]:
         verdict = ["", ""]
@@ -74,10 +82,10 @@ def interleave(rounds: int, *measures: Callable[[], float]) -> list[Figure]:
     return [Figure(column) for column in zip(*samples)]
 
 
-def table(rows: Sequence[Row]) -> str:
-    """The rows in Markdown, aligned for a terminal."""
+def table(rows: Sequence[Row], aligned: bool = True) -> str:
+    """The rows in Markdown, by default aligned for a terminal."""
     lines = [["Measure", "Ours", "Against", "Peer", "Ratio", "Target", "Met"]]
     lines += [row.cells() for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines)]
-    lines.insert(1, ["-" * width for width in widths])
+    widths = [max(map(len, column)) if aligned else 0 for column in zip(*lines)]
+    lines.insert(1, ["-" * max(width, 3) for width in widths])
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)

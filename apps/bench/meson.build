@@ -12,3 +12,7 @@ configure_file(input: 'ibdk-bench.in', output: 'ibdk-bench', configuration: {
     'SOURCE': meson.current_source_dir(),
     'BUILD': meson.project_build_root(),
 })
+executable('ibdk-gsi-count', 'gsi_count/ibdk_side.cpp', dependencies: app_adapters)
+executable('ibdk-gsi-count-umad', 'gsi_count/umad_side.cpp',
+    dependencies: [app_common, dependency('libibumad')],
+)

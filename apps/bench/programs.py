@@ -55,7 +55,14 @@ def progress(text: str) -> None:
 
 
 def run_json(command: Sequence[object], limit_s: float, stack: Stack | None = None) -> Outcome:
-    """Runs a program that prints a JSON object, and notes its peak resident memory."""
+    """Runs a program that prints a JSON object."""
+    output, peak_mib = run_text(command, limit_s, stack)
+    return Outcome(json.loads(output), peak_mib)
+
+
+def run_text(command: Sequence[object], limit_s: float,
+             stack: Stack | None = None) -> tuple[str, float]:
+    """Runs a program, and gives its output and its peak resident memory in MiB."""
     words = [*(stack.prefix if stack else []), *map(str, command)]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=errors,
@@ -78,7 +85,7 @@ def run_json(command: Sequence[object], limit_s: float, stack: Stack | None = No
             last_line = (errors.read().splitlines() or ["it said nothing"])[-1]
             raise Failure(f"{name} exited with {process.returncode}: {last_line}")
         output.seek(0)
-        return Outcome(json.load(output), usage.ru_maxrss / 1024)
+        return output.read(), usage.ru_maxrss / 1024
 
 
 @contextlib.contextmanager
