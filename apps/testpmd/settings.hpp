@@ -28,7 +28,7 @@ constexpr bool uses_ud(Mode mode) noexcept {
 }
 
 struct Settings {
-    static constexpr std::uint32_t max_burst = 256;
+    static constexpr std::uint32_t max_burst = 512;
     /// A port's own replies and its peer's requests then always find a receive buffer.
     static constexpr std::uint32_t max_window = 1024;
     static constexpr std::uint32_t min_size = 16;

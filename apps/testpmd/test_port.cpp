@@ -23,12 +23,9 @@ TestPort::TestPort(unsigned id, std::shared_ptr<Device> device, Port& port, Poll
 }
 
 std::size_t TestPort::poll() {
-    std::size_t work = service_.poll();
-    // After the replies, which open the window, and flushed at once.
-    if (const std::size_t more = engine_ ? engine_->poll() : 0; more != 0) {
-        service_.flush();
-        work += more;
-    }
+    // New requests first, so that they share their doorbells with the replies of this poll.
+    std::size_t work = engine_ ? engine_->poll() : 0;
+    work += service_.poll();
     update_status();
     return work;
 }

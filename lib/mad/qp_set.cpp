@@ -5,6 +5,7 @@
 #include <ibdk/error.hpp>
 
 #include <algorithm>
+#include <bit>
 
 namespace ibdk::mad {
 namespace {
@@ -12,13 +13,17 @@ namespace {
 using namespace std::chrono_literals;
 using State = Lane::State;
 
-// Small, as a port may have hundreds; the channel's ring holds what does not fit. One short of
-// a power of two, because drivers keep a spare slot.
-constexpr std::uint32_t send_queue_depth = 127;
 // For completions and events that a healthy adapter gives within microseconds.
 constexpr Clock::Duration patience = 1s;
 // Each QP costs four firmware commands. Between batches the subnet manager gets its answers.
 constexpr Clock::Duration longest_batch = 20ms;
+
+/// The more queues there are, the smaller each is, so that together they stay in the cache; the
+/// channel's ring holds what does not fit. One short of a power of two, because drivers keep a
+/// spare slot.
+std::uint32_t send_queue_depth(std::uint32_t queues) noexcept {
+    return std::clamp(std::bit_floor(2048 / queues), 16U, 128U) - 1;
+}
 
 void move_to(QueuePair& qp, ibv_qp_state state) {
     qp.modify({.qp_state = state}, IBV_QP_STATE);
@@ -62,10 +67,12 @@ bool QpSet::special_serves(std::size_t pkey_index) const noexcept {
 
 void QpSet::add_lane(QpType type, std::uint16_t pkey_index, Pkey pkey) {
     const bool receive_only = type == QpType::gsi && source_qpn_1_;
+    const std::uint32_t queues =
+        type == QpType::ud ? std::ranges::count_if(context_.state().pkeys.entries(), &Pkey::valid) : 1;
     auto lane = std::make_unique<Lane>();
     lane->pkey_index = pkey_index;
     lane->pkey = pkey;
-    lane->depth = receive_only ? 1 : std::min(send_queue_depth, context_.config.send_depth);
+    lane->depth = receive_only ? 1 : std::min(send_queue_depth(queues), context_.config.send_depth);
     lane->qp = context_.device->create_qp({
         .type = type,
         .pd = context_.pd,

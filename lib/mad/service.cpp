@@ -40,7 +40,7 @@ private:
 namespace {
 
 // The more arrivals one poll takes, the more replies share a doorbell.
-constexpr std::size_t arrivals_per_poll = 8 * burst_size;
+constexpr std::size_t arrivals_per_poll = 16 * burst_size;
 
 }  // namespace
 

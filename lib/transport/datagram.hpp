@@ -24,8 +24,7 @@ public:
     [[gnu::flatten]] void progress(Budget& budget) noexcept override {
         while (qp_.state == IBV_QPS_RTS) {
             std::byte* buffer = budget.buffer(host_, qp_.attr.port_num);
-            // Where the host's calls are inlined, the fields that they leave are never written.
-            SendWork work = std::is_final_v<Chip> ? SendWork() : blank_;
+            SendWork& work = work_ = blank_;
             if (buffer == nullptr || !host_.fetch_send(work))
                 return;
             budget.spend();
@@ -203,7 +202,8 @@ private:
     Context& qp_;
     Chip& host_;
     /// Copied for each request: GCC would clear a fresh one with a slow `rep stos`.
-    SendWork blank_;
+    static inline SendWork blank_;
+    SendWork work_;
 };
 
 }  // namespace ibdk::transport

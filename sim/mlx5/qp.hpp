@@ -66,6 +66,10 @@ private:
             lose_cq();
     }
     [[gnu::cold, gnu::noinline]] void lose_cq() noexcept;
+    [[gnu::noinline]] ibv_wc_status run_umr(SendWqe wqe) noexcept;
+    void report_receive(const transport::ReceiveResult& result,
+                        std::span<const std::byte> data) noexcept;
+    [[gnu::noinline]] void report_with_data(transport::ReceiveResult result) noexcept;
     Srq* open_srq() const noexcept;
     Srq* xrc_srq(std::uint32_t srqn) const noexcept;
     KeyUser responder(std::uint32_t srqn) const noexcept;
@@ -82,8 +86,7 @@ private:
                          std::span<std::byte> out) noexcept override;
     ibv_wc_status scatter(const transport::SendWork& work, std::uint64_t offset,
                           std::span<const std::byte> data) noexcept override;
-    [[gnu::noinline]] ibv_wc_status
-    execute_local(const transport::SendWork& work) noexcept override;
+    ibv_wc_status execute_local(const transport::SendWork& work) noexcept override;
     void complete_send(const transport::SendWork& work, ibv_wc_status status) noexcept override;
 
     // And in qp_responder.cpp.

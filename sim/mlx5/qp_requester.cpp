@@ -71,8 +71,10 @@ ibv_wc_status Qp::scatter(const SendWork& work, std::uint64_t offset,
 
 ibv_wc_status Qp::execute_local(const SendWork& work) noexcept {
     const SendWqe wqe = SendWqe::of(work);
-    if (wqe.opcode != hw::SendOpcode::umr)
-        return IBV_WC_SUCCESS;
+    return wqe.opcode == hw::SendOpcode::umr ? run_umr(wqe) : IBV_WC_SUCCESS;
+}
+
+ibv_wc_status Qp::run_umr(SendWqe wqe) noexcept {
     return execute_umr(send_ring_.view(wqe), hca_.keys, hca_.pds, user(),
                        context_.get(hw::QpContext::st) == hw::ServiceType::reg_umr);
 }

@@ -15,9 +15,6 @@ using transport::RemoteAddress;
 /// No protection domain has this number.
 constexpr std::uint32_t no_pd = ~0U;
 
-/// Copied, since GCC would clear a fresh one with a slow `rep stos`.
-constexpr Cqe64 blank_cqe;
-
 CqeOpcode opcode_of(const ReceiveResult& result) noexcept {
     if (result.status != IBV_WC_SUCCESS)
         return CqeOpcode::resp_err;
@@ -75,9 +72,19 @@ ibv_wc_status Qp::scatter_receive(std::uint64_t offset, std::span<const std::byt
 }
 
 void Qp::complete_receive(const ReceiveResult& result) noexcept {
-    Cqe64 cqe = blank_cqe;
+    // Apart, so that the usual CQE can be put together in registers.
+    if (received_data_.size != 0) [[unlikely]]
+        return report_with_data(result);
+    report_receive(result, {});
+}
+
+void Qp::report_with_data(ReceiveResult result) noexcept {
+    report_receive(result, received_data_.take());
+}
+
+void Qp::report_receive(const ReceiveResult& result, std::span<const std::byte> data) noexcept {
+    Cqe64 cqe;
     start_cqe(cqe, opcode_of(result), open_index_);
-    std::span<const std::byte> data = received_data_.take();
     if (result.status == IBV_WC_SUCCESS) [[likely]] {
         cqe.set(Cqe64::byte_cnt, result.byte_len)
             .set(Cqe64::imm_inval, result.imm_data)

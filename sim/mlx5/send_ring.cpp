@@ -34,7 +34,7 @@ void decode_address(const DatagramSegment& address, SendWork& work) noexcept {
     work.ah.sl = address.get(DatagramSegment::sl);
     work.ah.src_path_bits = address.get(DatagramSegment::mlid);
     work.ah.is_global = address.get(DatagramSegment::grh);
-    if (work.ah.is_global) {
+    if (work.ah.is_global) [[unlikely]] {
         work.ah.sgid_index = address.get(DatagramSegment::src_addr_index);
         work.ah.hop_limit = address.get(DatagramSegment::hop_limit);
         work.ah.traffic_class = address.get(DatagramSegment::tclass);
@@ -137,11 +137,11 @@ bool SendRing::fetch(SendWork& work) noexcept {
 inline std::string_view SendRing::decode(WqeView& segments, SendWqe& wqe, SendWork& work) noexcept {
     const ControlSegment& control = segments.at<ControlSegment>(0);
     if (control.get(ControlSegment::wqe_index) != fetched_ ||
-        control.get(ControlSegment::qpn) != qpn_)
+        control.get(ControlSegment::qpn) != qpn_) [[unlikely]]
         return "names another index or QP";
     const unsigned count = control.get(ControlSegment::ds);
     const std::uint16_t blocks = posted_ - fetched_;
-    if (count == 0 || count * hw::segment_size > blocks * hw::send_block_size)
+    if (count == 0 || count * hw::segment_size > blocks * hw::send_block_size) [[unlikely]]
         return "is empty, or ends after the doorbell record";
     wqe.segments = count;
     segments = area_.view(fetched_ * hw::send_block_size, count, WqeView::header_segments);
@@ -169,7 +169,7 @@ inline std::string_view SendRing::decode_message(const ControlSegment& control,
 
     if (carries_datagrams(service_)) {
         const auto& address = segments.at<DatagramSegment>(1);
-        if (!address.get(DatagramSegment::extended))
+        if (!address.get(DatagramSegment::extended)) [[unlikely]]
             return "has a compact address vector, which is not offered";
         decode_address(address, work);
         wqe.first_data = 1 + DatagramSegment::size / hw::segment_size;
@@ -180,10 +180,10 @@ inline std::string_view SendRing::decode_message(const ControlSegment& control,
     }
 
     const ScatterList::Extent extent = ScatterList(segments, wqe.first_data).measure();
-    if (!extent.fits)
+    if (!extent.fits) [[unlikely]]
         return "is shorter than its segments";
     work.length = extent.length;
-    if (work.length > 1U << limits::log_message_size)
+    if (work.length > 1U << limits::log_message_size) [[unlikely]]
         work.fault = IBV_WC_LOC_LEN_ERR;
     if (work.verb < Verb::read)
         return {};
