@@ -4,6 +4,7 @@
 #include "sim/fabric/adapter_node.hpp"
 #include "sim/fabric/link.hpp"
 #include "sim/fabric/port_records.hpp"
+#include "sim/fabric/train.hpp"
 
 #include <functional>
 #include <map>
@@ -29,6 +30,7 @@ public:
     std::span<Link> links() noexcept { return links_; }
     NodeId default_node() const noexcept { return default_node_; }
     PacketPool& pool() noexcept { return pool_; }
+    Train& train() noexcept { return train_; }
 
     // These throw Error if there is no such thing.
     Node& node(NodeId id) const;
@@ -88,6 +90,9 @@ public:
 private:
     bool run_due_timers() noexcept;
     bool deliver_arrivals() noexcept;
+    [[gnu::noinline]] void launch(NodePort& source, PacketPtr packet) noexcept;
+    /// Returns whether the packet now waits at an adapter, having crossed only plain links.
+    bool travel(NodePort& out, PacketPtr packet) noexcept;
     bool may_leave(NodePort& out, Packet& packet) noexcept;
     [[gnu::noinline]] void cross(NodePort& out, PacketPtr packet) noexcept;
     void cross_with_faults(NodePort& out, PacketPtr packet) noexcept;
@@ -105,6 +110,7 @@ private:
     std::vector<Link> links_;
     NodeId default_node_;
     PacketQueue arrivals_;
+    Train train_;
     std::multimap<Duration, std::function<void()>> timers_;
     std::unique_ptr<wire::CaptureFile> capture_;
     Duration now_{};

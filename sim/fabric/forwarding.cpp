@@ -45,6 +45,24 @@ bool is_addressed_to(const NodePort& port, Packet& packet) noexcept {
 }  // namespace
 
 void Fabric::send(NodePort& source, PacketPtr packet) noexcept {
+    if (!train_.carries(source, *packet))
+        return launch(source, std::move(packet));
+    wire::seal(packet->wire());
+    const unsigned dwords = packet->size / 4;
+    NodePort* in = nullptr;
+    for (NodePort* out : train_.way()) {
+        in = out->peer;
+        ++out->traffic.xmit_packets;
+        ++in->traffic.rcv_packets;
+        out->traffic.xmit_dwords += dwords;
+        in->traffic.rcv_dwords += dwords;
+    }
+    enqueue(*in, std::move(packet));
+}
+
+[[gnu::flatten]] void Fabric::launch(NodePort& source, PacketPtr packet) noexcept {
+    const Train::Headers headers(*packet);
+    train_.start();
     const bool from_switch = source.number == 0;
     const bool is_smp = packet->is_smp();
     if (!is_smp) {
@@ -72,17 +90,30 @@ void Fabric::send(NodePort& source, PacketPtr packet) noexcept {
     } else if (source.owns(packet->lrh().get(Lrh::dlid))) [[unlikely]] {
         return enqueue(source, std::move(packet));
     }
-    if (out != nullptr)
-        transmit(*out, std::move(packet));
+    Packet* const sent = packet.get();
+    if (out != nullptr && travel(*out, std::move(packet)) && !from_switch && !capture_ &&
+        !is_for_group(*sent))
+        train_.arrive(source, headers, *sent);
 }
 
 void Fabric::transmit(NodePort& out, PacketPtr packet) noexcept {
-    for (NodePort* port = &out; port != nullptr && may_leave(*port, *packet);) {
-        if (!port->link->plain()) [[unlikely]]
-            return cross(*port, std::move(packet));
+    travel(out, std::move(packet));
+}
+
+bool Fabric::travel(NodePort& out, PacketPtr packet) noexcept {
+    for (NodePort* port = &out; may_leave(*port, *packet);) {
+        if (!port->link->plain()) [[unlikely]] {
+            cross(*port, std::move(packet));
+            break;
+        }
         count_sent(*port, *packet);
-        port = arrive(*port->peer, packet);
+        train_.pass(*port);
+        NodePort& in = *port->peer;
+        port = arrive(in, packet);
+        if (port == nullptr)
+            return !packet && !in.node->is_switch();
     }
+    return false;
 }
 
 bool Fabric::may_leave(NodePort& out, Packet& packet) noexcept {

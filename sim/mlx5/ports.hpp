@@ -18,7 +18,7 @@ public:
     ~Ports();
 
     const transport::PortView& view(std::uint8_t port) const noexcept {
-        return ports_[port - 1].view;
+        return ports_[std::size_t{port} - 1].view;
     }
     void renew_view(const NodePort& port);
 
@@ -37,7 +37,8 @@ public:
     void deliver_looped() noexcept;
 
 private:
-    struct Port {
+    /// Aligned so that finding one takes a shift.
+    struct alignas(128) Port {
         transport::PortView view;
         std::array<Qp*, 2> special{};  // QP0 and QP1
     };

@@ -1,5 +1,6 @@
 #include "sim/mlx5/qp.hpp"
 
+#include "sim/fabric/fabric.hpp"
 #include "sim/mlx5/hca.hpp"
 #include "sim/mlx5/qp_transitions.hpp"
 
@@ -174,6 +175,7 @@ QpContext Qp::query() {
 }
 
 void Qp::run() noexcept {
+    const Train::Run only_sending(hca_.node.fabric().train());
     const std::uint64_t resent_before = protocol_.counters().retransmits;
     if (protocol_.progress(packets_per_turn))
         hca_.scheduler.wake(*this);

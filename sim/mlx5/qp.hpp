@@ -66,6 +66,8 @@ private:
             lose_cq();
     }
     [[gnu::cold, gnu::noinline]] void lose_cq() noexcept;
+    [[gnu::noinline]] ibv_wc_status gather_list(SendWqe wqe, std::uint64_t offset,
+                                                std::span<std::byte> out) noexcept;
     [[gnu::noinline]] ibv_wc_status run_umr(SendWqe wqe) noexcept;
     void report_receive(const transport::ReceiveResult& result,
                         std::span<const std::byte> data) noexcept;

@@ -47,7 +47,14 @@ bool Qp::fetch_send(SendWork& work) noexcept {
 
 ibv_wc_status Qp::gather(const SendWork& work, std::uint64_t offset,
                          std::span<std::byte> out) noexcept {
-    const SendWqe wqe = SendWqe::of(work);
+    if (const ibv_sge& buffer = send_ring_.plain_buffer(); buffer.length != 0)
+        return ScatterList::status_of(
+            hca_.keys.read({user(), Right::local_read, buffer.lkey, buffer.addr + offset}, out));
+    return gather_list(SendWqe::of(work), offset, out);
+}
+
+ibv_wc_status Qp::gather_list(SendWqe wqe, std::uint64_t offset,
+                              std::span<std::byte> out) noexcept {
     return ScatterList(send_ring_.view(wqe), wqe.first_data).gather(hca_.keys, user(), offset, out);
 }
 

@@ -1,6 +1,7 @@
 #include "sim/mlx5/send_ring.hpp"
 
 #include "drivers/mlx5/hw/command_queue.hpp"
+#include "lib/wire/packet.hpp"
 #include "sim/connectx/conversions.hpp"
 #include "sim/mlx5/limits.hpp"
 #include "sim/mlx5/umr.hpp"
@@ -22,8 +23,6 @@ bool carries_datagrams(ServiceType service) noexcept {
 }
 
 std::optional<Verb> verb_of(SendOpcode opcode) noexcept {
-    if (opcode == SendOpcode::send) [[likely]]
-        return Verb::send;
     return opcode == SendOpcode::umr ? Verb::local : common_verb_of(opcode);
 }
 
@@ -114,6 +113,46 @@ void SendRing::take_copy(std::span<const std::byte> copy) noexcept {
 bool SendRing::fetch(SendWork& work) noexcept {
     if (fetched_ == posted_)
         return false;
+    if (!fetch_plain_datagram(work))
+        fetch_any(work);
+    return true;
+}
+
+/// The short way, for a sound send from one buffer. False if the WQE is anything else.
+inline bool SendRing::fetch_plain_datagram(SendWork& work) noexcept {
+    constexpr unsigned data_segment = 1 + DatagramSegment::size / hw::segment_size;
+    constexpr SendWqe shape{
+        .segments = data_segment + 1, .first_data = data_segment, .opcode = SendOpcode::send};
+    if (!carries_datagrams(service_) || signed_ || fence_due_ || copied_ce_ ||
+        static_cast<std::uint16_t>(posted_ - fetched_) < shape.end())
+        return false;
+    const WqeView segments = view(fetched_, shape.segments);
+    const auto& control = segments.at<ControlSegment>(0);
+    const auto& address = segments.at<DatagramSegment>(1);
+    const auto& data = segments.at<hw::DataSegment>(data_segment);
+    const ibv_sge buffer{data.get(hw::DataSegment::addr), data.get(hw::DataSegment::byte_count),
+                         data.get(hw::DataSegment::lkey)};
+    if (control.get(ControlSegment::opcode) != shape.opcode ||
+        control.get(ControlSegment::ds) != shape.segments ||
+        control.get(ControlSegment::wqe_index) != fetched_ ||
+        control.get(ControlSegment::qpn) != qpn_ || !address.get(DatagramSegment::extended) ||
+        buffer.length - 1 >= wire::max_payload_size || buffer.lkey == hw::invalid_lkey) [[unlikely]]
+        return false;
+
+    SendWqe wqe = shape;
+    wqe.index = fetched_;
+    wqe.signaled = control.get(ControlSegment::ce) >= ControlSegment::ce_always;
+    work.tag = std::bit_cast<std::uint64_t>(wqe);
+    work.length = buffer.length;
+    work.solicited = control.get(ControlSegment::se);
+    decode_address(address, work);
+    plain_buffer_ = buffer;
+    fetched_ = wqe.end();
+    return true;
+}
+
+void SendRing::fetch_any(SendWork& work) noexcept {
+    plain_buffer_.length = 0;
     const ControlSegment& control = view(fetched_, 1).at<ControlSegment>(0);
     WqeView segments(control.bytes().data(), 1);
     const std::uint32_t ce = copied_ce_.value_or(control.get(ControlSegment::ce));
@@ -131,7 +170,6 @@ bool SendRing::fetch(SendWork& work) noexcept {
     if (fence_due_ || wqe.opcode == SendOpcode::umr) [[unlikely]]
         check_fence(wqe);
     work.tag = std::bit_cast<std::uint64_t>(wqe);
-    return true;
 }
 
 inline std::string_view SendRing::decode(WqeView& segments, SendWqe& wqe, SendWork& work) noexcept {

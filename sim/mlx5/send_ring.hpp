@@ -14,7 +14,7 @@ struct alignas(8) SendWqe {
         return std::bit_cast<SendWqe>(work.tag);
     }
 
-    std::uint16_t end() const noexcept {
+    constexpr std::uint16_t end() const noexcept {
         constexpr unsigned per_block = hw::send_block_size / hw::segment_size;
         return index + (segments + per_block - 1) / per_block;
     }
@@ -37,6 +37,9 @@ public:
     void take_copy(std::span<const std::byte> copy) noexcept;
 
     bool fetch(transport::SendWork& work) noexcept;
+    /// If the latest WQE was a plain datagram, its one buffer; else a length of 0. A datagram is
+    /// sent before the next is fetched.
+    const ibv_sge& plain_buffer() const noexcept { return plain_buffer_; }
     WqeView view(SendWqe wqe) const noexcept { return view(wqe.index, wqe.segments); }
 
     /// A CQE has told software that it may use the ring again up to the end of `wqe`.
@@ -51,6 +54,8 @@ private:
         return area_.view(index * hw::send_block_size, segments);
     }
 
+    bool fetch_plain_datagram(transport::SendWork& work) noexcept;
+    [[gnu::noinline]] void fetch_any(transport::SendWork& work) noexcept;
     /// These return what is wrong with the WQE, or nothing.
     std::string_view decode(WqeView& segments, SendWqe& wqe, transport::SendWork& work) noexcept;
     std::string_view decode_request(const WqeView& segments, SendWqe& wqe,
@@ -74,6 +79,7 @@ private:
     std::uint16_t fetched_ = 0;
     std::uint16_t reported_ = 0;
 
+    ibv_sge plain_buffer_{};
     bool fence_due_ = false;
     /// The `ce` of the next WQE, if that came by BlueFlame. It is all that may differ from the
     /// ring.

@@ -105,11 +105,11 @@ public:
     [[gnu::noinline]] ibv_wc_status check(MemoryKeys& keys, KeyUser user,
                                           std::size_t length) const noexcept;
 
-private:
     static ibv_wc_status status_of(bool allowed) noexcept {
         return allowed ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
     }
 
+private:
     /// Most lists are one ordinary buffer. Returns 0 if this one does not start with such.
     std::uint32_t first_length() const noexcept {
         if (first_ >= wqe_.segments())
