@@ -1,6 +1,7 @@
 // Data packets: routes, lanes, partitions, counters, faults and captures.
 
 #include "lib/wire/crc.hpp"
+#include "sim/fabric/fabric.hpp"
 #include "tests/fabric/test_host.hpp"
 #include "tests/support/throws.hpp"
 
@@ -64,6 +65,56 @@ TEST_F(Forwarding, APacketReachesOnlyItsDestinationWithGoodCrcs) {
     EXPECT_EQ(c.received[0].view().lrh().get(Lrh::slid), a_lid);
     EXPECT_THAT(b.received, IsEmpty());
     EXPECT_THAT(simulation.drops(), IsEmpty());
+}
+
+TEST_F(Forwarding, PacketsInATrainFareAsTheyWouldAlone) {
+    enforce({right, 1}, {default_pkey});
+    const auto received_by_right = [&] {
+        return port_counters(simulation, {right, 3}).get(PortCounters::port_rcv_data) +
+               port_counters(simulation, {right, 4}).get(PortCounters::port_rcv_data);
+    };
+    const auto post_some = [&] {
+        for (const Datagram& datagram : {Datagram{.dlid = c_lid},
+                                         {.dlid = c_lid, .pkey = Pkey(0x8001)},
+                                         {.dlid = b_lid},
+                                         {.dlid = c_lid, .size = 128}})
+            for (std::uint32_t psn = 0; psn < 3; ++psn)
+                a.post({.dlid = datagram.dlid,
+                        .pkey = datagram.pkey,
+                        .psn = psn,
+                        .size = datagram.size});
+    };
+    const std::uint32_t before = received_by_right();
+    post_some();
+    settle(simulation);
+    const std::uint32_t alone = received_by_right() - before;
+    const std::vector<Received> expected = std::exchange(c.received, {});
+    {
+        const sim::Train::Run run(a.node.fabric().train());
+        post_some();
+    }
+    settle(simulation);
+
+    ASSERT_THAT(c.received, SizeIs(6));
+    for (std::size_t index = 0; index < expected.size(); ++index)
+        EXPECT_EQ(c.received[index].bytes, expected[index].bytes);
+    EXPECT_THAT(b.received, SizeIs(6));
+    EXPECT_EQ(simulation.drop_count(DropReason::partition_enforcement), 6U);
+    EXPECT_EQ(received_by_right() - before, 2 * alone);
+}
+
+TEST_F(Forwarding, ATrainsWayIsForgottenWhenItsRunEnds) {
+    for (int times = 0; times < 2; ++times) {
+        {
+            const sim::Train::Run run(a.node.fabric().train());
+            a.post({.dlid = c_lid});
+            a.post({.dlid = c_lid});
+        }
+        route(left, c_lid, wire::LinearForwardingBlock::no_port);
+    }
+    settle(simulation);
+    EXPECT_THAT(c.received, SizeIs(2));
+    EXPECT_EQ(simulation.drop_count(DropReason::no_route), 2U);
 }
 
 TEST_F(Forwarding, SwitchesFollowTheirTables) {

@@ -105,6 +105,23 @@ TEST_F(Agents, ARequestIsRetriedAndThenHandedBack) {
     EXPECT_EQ(service(0).outstanding(), 0U);
 }
 
+TEST_F(Agents, ARequestKeepsItsBytesWhileOthersPassThroughTheSendRing) {
+    Recorder server(service(1), server_config());
+    Recorder client(service(0));
+    ASSERT_TRUE(client.send(make_mad(UMAD_METHOD_GET, 9), to(1), 5000, 1));
+    const std::uint32_t others = 2 * mad::ServiceConfig().send_depth;
+    std::uint32_t sent = 0;
+    ASSERT_TRUE(run_until([&] {
+        while (sent < others && client.send(make_mad(UMAD_METHOD_SET, 100 + sent), to(1)))
+            ++sent;
+        return !client.records.empty();
+    }));
+
+    ASSERT_EQ(server.records.size(), others + 2);
+    EXPECT_EQ(server.records.back().mad, server.records.front().mad);
+    EXPECT_EQ(client.records[0].mad, server.records.front().mad);
+}
+
 TEST_F(Agents, MoreRetriesThanTheSendRingHoldsAllLeave) {
     Recorder server(service(1), server_config());
     Recorder client(service(0));

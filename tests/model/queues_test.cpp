@@ -31,6 +31,37 @@ TEST_F(Queues, ADatagramArrivesAfterRoomForAGrh) {
     EXPECT_THAT(std::span(data.data + hw::page_size + 40, 64), testing::Each(std::byte{0xab}));
 }
 
+TEST_F(Queues, AKeyThatWasJustUsedGrantsNothingOnceDestroyed) {
+    submit(qp, write_datagram(qp));
+    create({Command::destroy_mkey, lkey >> 8});
+    submit(qp, write_datagram(qp));
+    EXPECT_THAT(completions(cq),
+                ElementsAre(has_opcode(CqeOpcode::req), fails_with(Syndrome::local_protection)));
+}
+
+TEST_F(Queues, AKeyThatWasJustUsedStillEndsWhereItEnds) {
+    Message command = mkey_command();
+    command.as<hw::CreateMkeyIn>()[hw::CreateMkeyIn::context].set(MkeyContext::len, 64);
+    lkey = create(command) << 8 | (lkey & 0xff);
+    submit(qp, write_datagram(qp));
+    ControlSegment& longer = write_datagram(qp);
+    segment<DataSegment>(longer, 4).set(DataSegment::byte_count, 65);
+    submit(qp, longer);
+    EXPECT_THAT(completions(cq),
+                ElementsAre(has_opcode(CqeOpcode::req), fails_with(Syndrome::local_protection)));
+}
+
+TEST_F(Queues, MemoryThatWasJustUsedIsOutOfReachOnceUnmapped) {
+    submit(qp, write_datagram(qp));
+    const ControlSegment& next = write_datagram(qp);
+    write_record(qp);
+    ring_doorbell(next);
+    function->unmap_dma(pool.bytes(), data.iova + (pool.data() - data.data));
+    run_for();
+    EXPECT_THAT(broken_rules(), testing::Contains("dma-unmapped"));
+    EXPECT_THAT(completions(cq), ElementsAre(has_opcode(CqeOpcode::req)));
+}
+
 TEST_F(Queues, ReceivesPostedInTheErrorStateAreFlushedWithoutADoorbell) {
     create({Command::to_err_qp, qp.number});
     run_for();
