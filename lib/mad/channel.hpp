@@ -55,11 +55,12 @@ public:
         out.agent = 0;
         out.buffer.length = mad_size;
         out.to = to;
-        out.report = out.local = false;
+        out.report = false;
         return out;
     }
-    void commit(Outgoing& out) noexcept {
-        out.stage = out.local ? Outgoing::Stage::finished : Outgoing::Stage::unrouted;
+    void commit(Outgoing& out, bool local = false) noexcept {
+        out.local = local;
+        out.stage = local ? Outgoing::Stage::finished : Outgoing::Stage::unrouted;
         out.outcome = Outcome::sent;
         ++tail_;
         context_.show(Direction::out, out.bytes(), out.to);

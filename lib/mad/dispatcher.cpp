@@ -31,20 +31,29 @@ bool sets(const MadHeader& header, std::uint16_t attribute) noexcept {
     if (count == 0)
         return 0;
     const std::shared_ptr<Interceptor> intercepts = channel.is_smi() ? nullptr : interceptor.lock();
+    const bool usual = !channel.is_smi() && !intercepts;
     for (const WorkCompletion& completion : std::span(completions_).first(count)) {
         Arrival arrival;
         Address& peer = mailroom_.next().peer;
         if (!channel.open(completion, arrival, peer)) [[unlikely]]
             continue;
         context_.show(Direction::in, arrival.mad, peer);
-        if (!admit(channel, arrival)) [[unlikely]]
-            ++context_.counters.malformed;
-        else if (!intercepts || !(*intercepts)(arrival.mad, peer)) [[likely]]
+        if (usual && is_plain_gmp(arrival.mad)) [[likely]]
             dispatch(channel, arrival, peer);
+        else
+            take_unusual(channel, arrival, peer, intercepts.get());
     }
     mailroom_.deliver();
     channel.refill();
     return count;
+}
+
+void Dispatcher::take_unusual(Channel& channel, const Arrival& arrival, const Address& peer,
+                              const Interceptor* intercepts) noexcept {
+    if (!admit(channel, arrival))
+        ++context_.counters.malformed;
+    else if (intercepts == nullptr || !(*intercepts)(arrival.mad, peer))
+        dispatch(channel, arrival, peer);
 }
 
 void Dispatcher::receive_local(Channel& smi, const Outgoing& out) noexcept {
@@ -84,7 +93,6 @@ inline void Dispatcher::post(AgentState& agent, const Arrival& arrival, const Ad
     if (arrival.completion == nullptr) [[unlikely]]
         return mailroom_.post_copy(agent, {arrival.mad, cookie, peer, outcome});
     Message& message = mailroom_.add(agent);
-    assert(&message.peer == &peer);
     message.mad = arrival.mad;
     message.cookie = cookie;
     message.outcome = outcome;
@@ -267,8 +275,7 @@ void Dispatcher::reply(Channel& channel, const Arrival& request, const Address& 
         Outgoing& out = channel.prepare(peer);
         copy_mad(out.mad, mad);
         out.buffer.length = mad.size();
-        out.local = route == Heading::local;
-        channel.commit(out);
+        channel.commit(out, route == Heading::local);
     }
 }
 

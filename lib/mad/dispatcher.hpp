@@ -26,6 +26,9 @@ public:
     std::weak_ptr<Interceptor> interceptor;
 
 private:
+    [[gnu::noinline]] void take_unusual(Channel& channel, const Arrival& arrival,
+                                        const Address& peer,
+                                        const Interceptor* intercepts) noexcept;
     bool admit(const Channel& channel, const Arrival& arrival) const noexcept;
     void dispatch(Channel& channel, const Arrival& arrival, const Address& peer) noexcept;
     void take_request(Channel& channel, const Arrival& arrival, const Address& peer) noexcept;

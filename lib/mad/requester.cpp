@@ -14,16 +14,16 @@ using wire::RmppStatus;
 constexpr std::uint32_t ack_timeout_ms = 2000;
 constexpr unsigned max_redirects = 4;
 
-void stamp(MadHeader& header, const AgentState& agent) noexcept {
-    if (!is_response(header) && !agent.config.keep_tid)
-        header.set(MadHeader::tid,
-                   std::uint64_t{agent.id} << 32 | (header.get(MadHeader::tid) & 0xffff'ffff));
+std::uint64_t tid_for(const MadHeader& header, bool response, const AgentState& agent) noexcept {
+    const std::uint64_t tid = header.get(MadHeader::tid);
+    return response || agent.config.keep_tid ? tid
+                                             : std::uint64_t{agent.id} << 32 | (tid & 0xffff'ffff);
 }
 
 // Whatever reaches a WQE must fit its field, or it would spill into the next.
 bool well_formed(const Address& to, bool smp, const PortContext& context) noexcept {
     const AddressHandle& ah = to.ah;
-    return ah.sl <= (context.omni_path ? 31 : 15) && ah.src_path_bits <= 0x7f &&
+    return (ah.sl <= 15 || (context.omni_path && ah.sl <= 31)) && ah.src_path_bits <= 0x7f &&
            (smp || raw(to.qpn) <= 0xff'ffff) &&
            (!ah.is_global ||
             (ah.flow_label <= 0xf'ffff && ah.sgid_index < context.state().gids.size()));
@@ -43,48 +43,59 @@ Requester::Requester(PortContext& context, Channel* smi, Channel& gsi, Mailroom&
                                              std::span<const Send> burst) noexcept {
     context_.follow_port();
     const Clock::Duration now = context_.clock.now();
-    for (std::size_t count = 0; count < burst.size(); ++count) {
-        if (const SendRefusal refusal = submit(agent, burst[count], now);
-            refusal != SendRefusal::none) [[unlikely]] {
+    for (const Send& send : burst) {
+        // Compiled apart for the usual kind of MAD, which most of submit()'s cases cannot concern.
+        const SendRefusal refusal =
+            is_plain_gmp(send.mad) ? submit(agent, send, now) : submit_unusual(agent, send, now);
+        if (refusal != SendRefusal::none) [[unlikely]] {
             agent.refusal = refusal;
-            return count;
+            return &send - burst.data();
         }
     }
     return burst.size();
 }
 
+SendRefusal Requester::submit_unusual(AgentState& agent, const Send& send,
+                                      Clock::Duration now) noexcept {
+    return submit(agent, send, now);
+}
+
 inline SendRefusal Requester::submit(AgentState& agent, const Send& send,
                                      Clock::Duration now) noexcept {
-    if (send.to == nullptr || send.mad.size() < MadHeader::size) [[unlikely]]
+    const std::span<const std::byte> mad = send.mad;
+    if (send.to == nullptr || mad.size() < MadHeader::size) [[unlikely]]
         return SendRefusal::malformed;
-    const std::uint8_t mgmt_class = MadHeader::at(send.mad.data()).get(MadHeader::mgmt_class);
-    Channel* const channel = channel_for(mgmt_class);
-    if (channel == nullptr) [[unlikely]]
+    const MadHeader& header = MadHeader::at(mad.data());
+    const std::uint8_t mgmt_class = header.get(MadHeader::mgmt_class);
+    const bool smp = is_subnet_management(mgmt_class);
+    const bool opa = wire::opa::is_opa(header);
+    const bool response = is_response(header);
+    if (smp && smi_ == nullptr) [[unlikely]]
         return SendRefusal::no_smi;
-    const bool opa = wire::opa::is_opa(MadHeader::at(send.mad.data()));
-    if (!well_formed(*send.to, channel->is_smi(), context_) || (opa && !context_.omni_path))
-        [[unlikely]]
+    Channel& channel = smp ? *smi_ : gsi_;
+    if (!well_formed(*send.to, smp, context_) || (opa && !context_.omni_path)) [[unlikely]]
         return SendRefusal::malformed;
-    if (channel->crowded() || agent.outstanding >= agent.config.max_outstanding) [[unlikely]]
+    if (channel.crowded() || agent.outstanding >= agent.config.max_outstanding) [[unlikely]]
         return SendRefusal::busy;
-    if (agent.config.rmpp && is_rmpp(send.mad)) [[unlikely]]
+    if (agent.config.rmpp && is_rmpp(mad)) [[unlikely]]
         return submit_transfer(agent, send, now);
-    if (send.mad.size() > (opa ? max_opa_mad_size : mad_size)) [[unlikely]]
+    if (mad.size() > (opa ? max_opa_mad_size : mad_size)) [[unlikely]]
         return SendRefusal::malformed;
 
-    Outgoing& out = channel->prepare(*send.to);
-    copy_mad(out.mad, send.mad);
-    if (opa) [[unlikely]]
-        out.buffer.length = send.mad.size();
-    MadHeader& header = MadHeader::at(out.mad);
-    stamp(header, agent);
-    if (channel->is_smi()) [[unlikely]] {
+    const std::uint64_t tid = tid_for(header, response, agent);
+    Outgoing& out = channel.prepare(*send.to);
+    copy_mad(out.mad, mad);
+    MadHeader::at(out.mad).set(MadHeader::tid, tid);
+    if (opa)
+        out.buffer.length = mad.size();
+    bool local = false;
+    if (smp) {
         out.to = {.ah = send.to->ah, .qpn = smi_qpn, .qkey = 0};
         if (mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE) {
             const Heading route = route_departure(out.bytes(), context_.port.number());
             if (route == Heading::invalid)
                 return SendRefusal::bad_route;
-            out.local = route == Heading::local;
+            local = route == Heading::local;
         }
     } else {
         context_.resolve(out.to);
@@ -95,22 +106,23 @@ inline SendRefusal Requester::submit(AgentState& agent, const Send& send,
         out.cookie = send.cookie;
         out.report = agent.config.report_sent;
     } else {
-        const auto key = TransactionKey::of(header, is_response(header), out.to.ah.dlid);
+        const TransactionKey key{tid, mgmt_class, response, response ? out.to.ah.dlid : Lid{}};
         // An agent that does RMPP itself sends every segment with the same TID.
-        if (table_.find(key) != nullptr && !is_rmpp(send.mad))
+        if (table_.find(key) != nullptr && !is_rmpp(mad)) [[unlikely]]
             return SendRefusal::duplicate_tid;
-        if (table_.full())
+        if (table_.full()) [[unlikely]]
             return SendRefusal::busy;
         Transaction& transaction = open(agent, key, send, out.to);
-        transaction.local = out.local;
         transaction.mad = out.bytes();
         // A local SMP is turned into its reply where it lies.
-        if (out.local) [[unlikely]]
+        if (local) {
+            transaction.local = true;
             transaction.keep_mad();
+        }
         timers_.start(transaction, now + milliseconds(send.timeout_ms));
         out.ticket = transaction.ticket();
     }
-    channel->commit(out);
+    channel.commit(out, local);
     return SendRefusal::none;
 }
 
@@ -122,7 +134,7 @@ SendRefusal Requester::submit_transfer(AgentState& agent, const Send& send,
     if (send.mad.size() < wire::rmpp_headers_size(header.get(MadHeader::mgmt_class)) ||
         send.mad.size() > std::min<std::size_t>(budget, 1U << 31))
         return SendRefusal::malformed;
-    stamp(header, agent);
+    header.set(MadHeader::tid, tid_for(header, is_response(header), agent));
     const auto key = TransactionKey::of(header, is_response(header), send.to->ah.dlid);
     if (table_.find(key) != nullptr)
         return SendRefusal::duplicate_tid;
@@ -181,8 +193,7 @@ void Requester::transmit(Transaction& transaction) noexcept {
     copy_mad(out.mad, transaction.mad);
     out.buffer.length = transaction.mad.size();
     out.ticket = transaction.ticket();
-    out.local = transaction.local;
-    channel.commit(out);
+    channel.commit(out, transaction.local);
 }
 
 std::size_t Requester::expire(Clock::Duration now) noexcept {

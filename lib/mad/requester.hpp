@@ -44,6 +44,8 @@ public:
 
 private:
     SendRefusal submit(AgentState& agent, const Send& send, Clock::Duration now) noexcept;
+    [[gnu::noinline]] SendRefusal submit_unusual(AgentState& agent, const Send& send,
+                                                 Clock::Duration now) noexcept;
     [[gnu::noinline]] SendRefusal submit_transfer(AgentState& agent, const Send& send,
                                                   Clock::Duration now) noexcept;
     Transaction& open(AgentState& agent, const TransactionKey& key, const Send& send,

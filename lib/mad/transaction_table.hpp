@@ -40,8 +40,9 @@ struct Transaction : Timer {
     }
 
     TransactionKey key;
-    Transaction* next = nullptr;  ///< in its bucket, or among the free
-    AgentState* agent = nullptr;  ///< null while free
+    Transaction* next = nullptr;   ///< in its bucket, or among the free
+    Transaction** link = nullptr;  ///< what points to it, while it is in a bucket
+    AgentState* agent = nullptr;   ///< null while free
     std::uint64_t cookie = 0;
     std::unique_ptr<RmppSender> rmpp;
     std::uint32_t serial = 0;  ///< changes when it ends
@@ -102,7 +103,10 @@ public:
 
     Transaction& insert(const TransactionKey& key) noexcept {
         Transaction& transaction = *std::exchange(free_, free_->next);
-        transaction.next = std::exchange(bucket(key.tid), &transaction);
+        transaction.link = &bucket(key.tid);
+        transaction.next = std::exchange(*transaction.link, &transaction);
+        if (transaction.next != nullptr)
+            transaction.next->link = &transaction.next;
         transaction.key = key;
         ++size_;
         return transaction;
@@ -110,11 +114,11 @@ public:
 
     /// Makes it unfindable, and its tickets void. Does nothing the second time.
     void withdraw(Transaction& transaction) noexcept {
-        Transaction** link = &bucket(transaction.key.tid);
-        while (*link != nullptr && *link != &transaction)
-            link = &(*link)->next;
-        if (*link != nullptr)
+        if (Transaction** const link = std::exchange(transaction.link, nullptr)) {
             *link = transaction.next;
+            if (transaction.next != nullptr)
+                transaction.next->link = link;
+        }
         ++transaction.serial;
     }
 
