@@ -1,4 +1,6 @@
 """GSI transactions through library, driver, model and switch, against ibsim's round trips."""
+from functools import partial
+
 from figures import Figure, Row, interleave
 from programs import Context, Outcome, Stalled, ibsim, progress, run_json
 
@@ -14,29 +16,31 @@ Switch 8 "switch"
 [1] "a"[1]
 [2] "b"[1]
 """
-IBSIM_WINDOWS = 1, 4, 8, 16, 32, 64, 128, 256, 512
-# Like ibsim and its client, the last two use two cores.
-OUR_SETTINGS = (
-    "--burst 32 --window 128",
-    "--burst 64 --window 256 --doorbell plain",
-    "--burst 256 --window 512 --doorbell plain",
-    "--burst 256 --window 1024 --doorbell plain --sim-thread",
-    "--burst 256 --window 1024 --doorbell plain --nb-cores 2",
-)
+IBSIM_WINDOWS = 1, 8, 16, 32, 64, 128, 256, 512
+# All on one core, where ibsim and its client have two.
+OUR_SETTINGS = [f"--burst {burst} --window {window} --doorbell plain"
+                for burst, window in ((64, 128), (128, 256), (256, 512), (512, 1024))]
+USUAL_WINDOW = 100
 MEMORY_LIMIT_MIB = 128
 
 
-def testpmd(context: Context, pkeys: int, setting: str) -> Outcome:
+def testpmd(context: Context, setting: str, pkeys: int = 1, share: float = 1) -> Outcome:
+    """Runs for a `share` of the usual time."""
+    seconds = context.seconds * share
     # Resident memory leaves hugepages out, so they would hide part of it.
     return run_json([context.program("ibdk-testpmd"), "--no-huge", "--", "--sim", "mlx5,mlx5",
-                     "--pkeys", pkeys, *setting.split(), "--duration", context.seconds, "--json"],
-                    context.seconds + 120)
+                     "--pkeys", pkeys, *setting.split(), "--duration", seconds, "--json"],
+                    seconds + 120)
+
+
+def rate(outcome: Outcome) -> float:
+    return float(outcome.report["rate_per_s"])
 
 
 def best_setting(context: Context, pkeys: int) -> str:
     rates = {}
     for setting in OUR_SETTINGS:
-        rates[setting] = testpmd(context, pkeys, setting).report["rate_per_s"]
+        rates[setting] = max(rate(testpmd(context, setting, pkeys, 0.5)) for _ in range(3))
         progress(f"ibdk-testpmd --pkeys {pkeys} {setting}: {rates[setting]:,.0f} per second")
     return max(rates, key=rates.__getitem__)
 
@@ -63,25 +67,60 @@ def best_ibsim_window(context: Context) -> int:
     return max(rates, key=rates.__getitem__)
 
 
-def rows(context: Context) -> list[Row]:
+def rate_rows(context: Context) -> list[Row]:
     window = best_ibsim_window(context)
-    settings = {pkeys: best_setting(context, pkeys) for pkeys in (1, 128)}
+    for_one, for_many = best_setting(context, 1), best_setting(context, 128)
     peaks = []
 
-    def our_rate(pkeys: int) -> float:
-        outcome = testpmd(context, pkeys, settings[pkeys])
-        if pkeys == 128:
-            peaks.append(outcome.peak_mib)
-        return float(outcome.report["rate_per_s"])
+    def on_many() -> float:
+        outcome = testpmd(context, for_many, 128)
+        peaks.append(outcome.peak_mib)
+        return rate(outcome)
 
-    progress(f"{context.rounds} rounds of ibdk-testpmd and ibsim")
-    one, many, peer = interleave(context.rounds, lambda: our_rate(1), lambda: our_rate(128),
-                                 lambda: ibsim_rate(context, window))
-    against = f"ibsim, window {window}"
+    progress("rounds of ibdk-testpmd and ibsim")
+    # A shared machine's pace wanders, so these rows get more samples than the rest.
+    one, many, peer = interleave(2 * context.rounds - 1, lambda: rate(testpmd(context, for_one)),
+                                 on_many, lambda: ibsim_rate(context, window))
     return [
-        Row("GSI transactions", "per second", one, against, peer, 10, settings[1]),
-        Row("GSI transactions on 128 P_Keys", "per second", many, against, peer, 10,
-            settings[128]),
+        Row("GSI transactions", "per second", one, f"ibsim, window {window}", peer, 25, for_one,
+            headline=True),
+        Row("GSI transactions on 128 P_Keys", "per second", many, "ours on one", one, 0.7,
+            for_many, headline=True),
         Row("Peak memory on 128 P_Keys", "MiB", Figure(peaks), "the limit",
-            Figure([MEMORY_LIMIT_MIB]), 1, settings[128], at_most=True),
+            Figure([MEMORY_LIMIT_MIB]), 1, for_many, at_most=True),
     ]
+
+
+def core_rows(context: Context) -> list[Row]:
+    progress("ibdk-testpmd on two cores")
+    setting = "--burst 256 --window 1024 --doorbell plain"
+    one, lcores, thread = interleave(context.rounds, *(
+        partial(lambda more: rate(testpmd(context, f"{setting} {more}")), more)
+        for more in ("", "--nb-cores 2", "--sim-thread")))
+    return [Row(f"GSI transactions {name}", "per second", figure, "ours on one lcore", one,
+                setting=setting)
+            for name, figure in (("on two lcores", lcores),
+                                 ("with the models on a second core", thread))]
+
+
+def window_rows(context: Context) -> list[Row]:
+    few, many = USUAL_WINDOW, 10 * USUAL_WINDOW
+    progress(f"ibdk-testpmd with {few} and {many} transactions under way")
+    setting = f"--burst {few} --doorbell plain"
+    rounds = [{window: testpmd(context, f"{setting} --window {window} --ring-size {4 * window}")
+               for window in (few, many)} for _ in range(context.rounds)]
+
+    def time(window: int) -> Figure:
+        return Figure([1e9 / rate(runs[window]) for runs in rounds])
+
+    def memory(window: int) -> Figure:
+        return Figure([runs[window].peak_mib for runs in rounds])
+
+    return [Row(f"{name} with {many:,} GSI transactions under way on each port", unit,
+                figure(many), f"ours with {few}", figure(few), 1.5, setting, at_most=True)
+            for name, unit, figure in (("Time for each", "ns", time),
+                                       ("Peak memory", "MiB", memory))]
+
+
+def rows(context: Context) -> list[Row]:
+    return [*rate_rows(context), *core_rows(context), *window_rows(context)]
