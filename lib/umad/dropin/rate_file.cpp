@@ -1,10 +1,6 @@
 // ibstat goes past libibumad for one thing: it reads a port's "rate" file in sysfs to tell FDR10
 // from QDR. So the drop-in also defines open(), and answers for that file alone.
 
-// The C library's headers would otherwise define open() inline, or rename it open64().
-#undef _FORTIFY_SOURCE
-#undef _FILE_OFFSET_BITS
-
 #include "lib/umad/dropin/entry.hpp"
 #include "lib/umad/dropin/inventory.hpp"
 
@@ -36,7 +32,10 @@ int open_rate_file(const char* path) noexcept {
 
 }  // namespace
 
-extern "C" int open(const char* path, int flags, ...) {
+// Under its own name, the C library's headers would define it inline or rename it open64().
+int interposed_open(const char* path, int flags, ...) __asm__("open");
+
+int interposed_open(const char* path, int flags, ...) {
     mode_t mode = 0;
     if ((flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE) {
         va_list arguments;
