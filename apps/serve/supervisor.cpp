@@ -32,18 +32,18 @@ std::vector<pid_t> own_children() {
     return children;
 }
 
+void note_failure(const std::string& program, int error) noexcept {
+    app::note("cannot run {}: {}", program, std::strerror(error));
+}
+
 }  // namespace
 
-int execute(const std::vector<std::string>& command) noexcept {
-    std::vector<char*> argv;
-    argv.reserve(command.size() + 1);
-    for (const std::string& word : command)
-        argv.push_back(const_cast<char*>(word.c_str()));
-    argv.push_back(nullptr);
+int execute(const std::vector<std::string>& command) {
+    const std::vector<char*> argv = make_argv(command);
     ::execvp(argv.front(), argv.data());
     const int error = errno;
-    app::note("cannot run {}: {}", command.front(), std::strerror(error));
-    return error == ENOENT ? 127 : 126;
+    note_failure(command.front(), error);
+    return exec_failure_status(error);
 }
 
 Supervisor::Supervisor() {
@@ -64,27 +64,17 @@ Supervisor::~Supervisor() {
     stop_all_but({});
 }
 
-pid_t Supervisor::start(const Launch& launch) {
-    const pid_t parent = ::getpid();
-    const pid_t child = ::fork();
-    if (child < 0)
+pid_t Supervisor::start(Launch launch) {
+    launch.signal_mask = &original_mask_;
+    const auto [child, error] = spawn(launch);
+    if (child < 0) {
+        errno = error;
         umad::throw_errno("cannot start " + launch.command.front());
-    if (child > 0) {
-        children_[child] = std::nullopt;
-        return child;
     }
-    if (::prctl(PR_SET_PDEATHSIG, launch.orphan_signal) < 0 || ::getppid() != parent)
-        ::_exit(app::exit_failure);
-    if (launch.background)
-        ::setsid();
-    int standard = STDIN_FILENO;
-    for (const int replacement : {launch.input, launch.output, launch.errors}) {
-        if (replacement >= 0)
-            ::dup2(replacement, standard);
-        ++standard;
-    }
-    ::sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
-    ::_exit(execute(launch.command));
+    if (error != 0)
+        note_failure(launch.command.front(), error);
+    children_[child] = std::nullopt;
+    return child;
 }
 
 std::optional<int> Supervisor::status(pid_t child) const {

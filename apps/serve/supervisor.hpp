@@ -1,7 +1,7 @@
 // The processes that ibdk-run starts.
 #pragma once
 
-#include <sys/types.h>
+#include "lib/base/spawn.hpp"
 
 #include <chrono>
 #include <csignal>
@@ -14,25 +14,13 @@
 namespace ibdk::serve {
 
 /// Replaces this process. If that fails it says why, and returns the shell's 126 or 127.
-int execute(const std::vector<std::string>& command) noexcept;
+int execute(const std::vector<std::string>& command);
 
 /// Starts children that cannot outlive this process, and adopts their orphans. It blocks the
 /// signals that would end this process, and takes them in wait(). A process may have one, and no
 /// other thread. Calls throw Error.
 class Supervisor {
 public:
-    struct Launch {
-        std::vector<std::string> command;
-        /// Put it in a session of its own, where the terminal's Ctrl-C does not reach.
-        bool background = false;
-        /// What it gets if this process is killed.
-        int orphan_signal = SIGKILL;
-        /// Its standard input, output and error; -1 to inherit.
-        int input = -1;
-        int output = -1;
-        int errors = -1;
-    };
-
     struct Signal {
         int number;
         bool from_terminal;  ///< so the foreground children have had it too
@@ -44,7 +32,8 @@ public:
     Supervisor(const Supervisor&) = delete;
     Supervisor& operator=(const Supervisor&) = delete;
 
-    pid_t start(const Launch& launch);
+    /// A command that cannot be run is a child that ends as execute() does.
+    pid_t start(Launch launch);
     /// Once the child has ended: its exit status, or 128 plus the signal that killed it.
     std::optional<int> status(pid_t child) const;
 
