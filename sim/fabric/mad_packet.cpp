@@ -29,6 +29,21 @@ PacketPtr make_smp(NodePort& source, Lid dlid, Lid slid, Node::ConstMad smp) noe
                     {.dest_qpn = smi_qpn}, smi_qpn, smp);
 }
 
+PacketPtr make_directed_smp(NodePort& source, Node::ConstMad smp) noexcept {
+    static const auto headers = [&] {
+        std::array<std::byte, smp_offset> bytes{};
+        std::memcpy(bytes.data(),
+                    make_smp(source, permissive_lid, permissive_lid, smp)->bytes.data(),
+                    bytes.size());
+        return bytes;
+    }();
+    PacketPtr packet = source.node->fabric().pool().take();
+    std::memcpy(packet->bytes.data(), headers.data(), smp_offset);
+    std::memcpy(&packet->bytes[smp_offset], smp.data(), smp.size());
+    packet->size = smp_offset + wire::mad_size + wire::icrc_size + wire::vcrc_size;
+    return packet;
+}
+
 PacketPtr make_reply(NodePort& source, const wire::PacketView& request, Pkey pkey,
                      Node::ConstMad reply) noexcept {
     const Qpn own_qpn = request.bth().get(wire::Bth::dest_qpn);

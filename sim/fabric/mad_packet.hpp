@@ -6,7 +6,12 @@
 
 namespace ibdk::sim {
 
+/// Where the SMP lies in the packets that these two make.
+inline constexpr std::size_t smp_offset = wire::Lrh::size + wire::Bth::size + wire::Deth::size;
+
 PacketPtr make_smp(NodePort& source, Lid dlid, Lid slid, Node::ConstMad smp) noexcept;
+/// From the permissive LID to the permissive LID.
+PacketPtr make_directed_smp(NodePort& source, Node::ConstMad smp) noexcept;
 
 /// For the sender of `request`: from the LID and QP that it addressed, on its service level, and
 /// with a GRH if it had one.

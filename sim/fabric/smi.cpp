@@ -9,8 +9,18 @@ namespace {
 
 using wire::Smp;
 
+/// Whether what leaves by `out` meets a chip, a capture, a fault or another process. Otherwise the
+/// next node takes the SMP out of its packet, and nothing could tell that the CRCs are missing.
+bool shows_crcs(const NodePort& out) noexcept {
+    if (out.peer == nullptr || !out.link->plain())
+        return true;
+    const Node& next = *out.peer->node;
+    return !next.is_switch() && static_cast<const AdapterNode&>(next).has_client();
+}
+
 /// One SMP on its way through one node. The rules' numbers are those that Linux's
-/// drivers/infiniband/core/smi.c gives them.
+/// drivers/infiniband/core/smi.c gives them. It is changed in the packet that will take it to the
+/// next hop of a directed route, as that is where nearly every SMP goes.
 class SmpVisit {
 public:
     SmpVisit(NodePort& in, const wire::PacketView& packet) noexcept
@@ -18,9 +28,10 @@ public:
           node_(*in.node),
           end_(node_.end_port(in)),
           packet_(packet),
-          smp_(Smp::at(packet.payload().data())),
-          pointer_(smp_.get(Smp::hop_pointer)),
-          count_(smp_.get(Smp::hop_count)) {}
+          next_(make_directed_smp(end_, packet.payload().first<wire::mad_size>())),
+          smp_(Smp::at(&next_->bytes[smp_offset])),
+          pointer_(Smp::at(packet.payload().data()).get(Smp::hop_pointer)),
+          count_(Smp::at(packet.payload().data()).get(Smp::hop_count)) {}
 
     void run() noexcept {
         const std::uint8_t mgmt_class = smp_[Smp::header].get(wire::MadHeader::mgmt_class);
@@ -71,9 +82,9 @@ private:
         if (!node_.is_switch() || out == 0 || out > node_.port_count())
             return drop(DropReason::bad_directed_route);
         smp_.set(Smp::hop_pointer, pointer);
-        PacketPtr packet = make_smp(end_, permissive_lid, permissive_lid, smp_.bytes());
-        wire::seal(packet->wire());
-        node_.fabric().transmit(node_.port(out), std::move(packet));
+        if (shows_crcs(node_.port(out)))
+            wire::seal(next_->wire());
+        node_.fabric().transmit(node_.port(out), std::move(next_));
     }
 
     void pass_on_by_lid(unsigned pointer, Lid dlid) noexcept {
@@ -110,7 +121,7 @@ private:
             return drop(DropReason::bad_directed_route);
         }
         smp_.set(Smp::hop_pointer, count_);
-        node_.fabric().send(in_, make_smp(end_, permissive_lid, permissive_lid, smp_.bytes()));
+        node_.fabric().send(in_, std::move(next_));
     }
 
     void drop(DropReason reason) noexcept { node_.fabric().drop(end_, reason, packet_.bytes()); }
@@ -119,7 +130,8 @@ private:
     Node& node_;
     NodePort& end_;
     const wire::PacketView& packet_;
-    Smp smp_;
+    PacketPtr next_;
+    Smp& smp_;
     unsigned pointer_;
     unsigned count_;
 };
