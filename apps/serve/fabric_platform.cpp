@@ -18,12 +18,17 @@ EalOptions eal_options(EalOptions options) {
     return options;
 }
 
+/// BlueFlame saves a card a trip over the bus, but only costs a model a second copy.
+DoorbellMode doorbell_mode(DoorbellMode asked) noexcept {
+    return asked == DoorbellMode::automatic ? DoorbellMode::plain : asked;
+}
+
 class FabricPlatform final : public Platform {
 public:
     FabricPlatform(const std::string& source, const app::AdapterOptions& options)
         : simulation_(sim::Simulation::from_topology(
               source, {.time = sim::Time::real, .seed = options.seed})),
-          device_options_{.doorbell = options.doorbell, .trace = options.trace} {
+          device_options_{.doorbell = doorbell_mode(options.doorbell), .trace = options.trace} {
         if (!options.pcap.empty())
             simulation_.capture(options.pcap);
         if (options.configure_subnet)
@@ -49,9 +54,11 @@ public:
 
     bool step() noexcept override { return simulation_.step(); }
 
-    Clock::Duration longest_sleep() noexcept override {
-        return std::min<Clock::Duration>(simulation_.next_timer() - simulation_.clock().now(),
-                                         50ms);
+    /// Nothing arrives unannounced. A sleep that could end before the kernel's next tick would
+    /// have it set a hardware timer and cancel it again, which costs more than a MAD does.
+    Clock::Duration longest_sleep(Clock::Duration idle_time) noexcept override {
+        return std::min(simulation_.next_timer() - simulation_.clock().now(),
+                        std::clamp<Clock::Duration>(idle_time / 16, 5ms, 50ms));
     }
 
     sim::Simulation* simulation() noexcept override { return &simulation_; }

@@ -15,6 +15,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace ibdk::umad {
 
@@ -79,6 +80,15 @@ struct Channel {
     std::atomic<std::uint32_t> agents;
 };
 static_assert(std::atomic<std::uint32_t>::is_always_lock_free);
+
+/// Copies a slot's part of the `left` bytes of a message.
+inline void copy_part(void* to, const void* from, std::size_t left) noexcept {
+    // A constant size becomes a few vector moves, and a merely bounded one a slow string move.
+    if (left >= slot_payload) [[likely]]
+        std::memcpy(to, from, slot_payload);
+    else
+        std::memcpy(to, from, left);
+}
 
 /// Stores `value` unless it is there already, which keeps the cache line shared.
 template <class Value>

@@ -30,7 +30,7 @@ protected:
     void server_delivers(std::size_t count) {
         const std::array<std::byte, slot_payload> mad{};
         for (std::size_t index = 0; index < count; ++index)
-            server.push({.agent_id = delivered++}, mad);
+            server.push(mad).agent_id = delivered++;
         server.publish();
     }
 
@@ -48,24 +48,51 @@ protected:
 TEST_F(ChannelTest, AMessageIsCopiedSoTheClientCannotChangeItAfterwards) {
     client_queues(256);
     ASSERT_TRUE(server.look());
-    const ChannelEnd::Message* message = server.front();
+    const std::span<const ChannelEnd::Message> burst = server.front();
     shared->to_server.at(0).data.fill(std::byte{9});
 
-    EXPECT_EQ(message->mad.back(), std::byte{1});
+    ASSERT_EQ(burst.size(), 1U);
+    EXPECT_EQ(burst[0].mad.back(), std::byte{1});
 }
 
 TEST_F(ChannelTest, ALongMessageWaitsForItsLastSlot) {
     client_queues(600, 2);
     server.look();
-    EXPECT_EQ(server.front(), nullptr);
+    EXPECT_TRUE(server.front().empty());
 
     shared->to_server.at(shared->to_server.produced++).data.fill(std::byte{3});
     server.look();
-    ASSERT_NE(server.front(), nullptr);
-    const std::span<const std::byte> mad = server.front()->mad;
+    ASSERT_EQ(server.front().size(), 1U);
+    const std::span<const std::byte> mad = server.front()[0].mad;
     EXPECT_EQ(mad.size(), 600U);
     EXPECT_THAT((std::array{mad[255], mad[256], mad[599]}),
                 ElementsAre(std::byte{1}, std::byte{2}, std::byte{3}));
+}
+
+TEST_F(ChannelTest, MessagesComeInBurstsWhichALongOneEnds) {
+    const auto lengths = [&] {
+        server.look();
+        std::vector<std::size_t> found;
+        for (const ChannelEnd::Message& message : server.front())
+            found.push_back(message.mad.size());
+        return found;
+    };
+    client_queues(100);
+    client_queues(256);
+    client_queues(300, 2);
+    client_queues(400, 2);
+    for (std::size_t count = 0; count <= ChannelEnd::burst_size; ++count)
+        client_queues(64);
+
+    EXPECT_THAT(lengths(), ElementsAre(100, 256, 300));
+    server.pop(1);
+    EXPECT_THAT(lengths(), ElementsAre(256, 300));
+    server.pop(2);
+    EXPECT_THAT(lengths(), ElementsAre(400));
+    server.pop(1);
+    EXPECT_EQ(lengths(), std::vector<std::size_t>(ChannelEnd::burst_size, 64));
+    server.pop(ChannelEnd::burst_size);
+    EXPECT_THAT(lengths(), ElementsAre(64));
 }
 
 TEST_F(ChannelTest, ASendIndexBeyondTheRingIsAFault) {
@@ -77,7 +104,7 @@ TEST_F(ChannelTest, ASendIndexBeyondTheRingIsAFault) {
 TEST_F(ChannelTest, ALengthBeyondTheLimitIsAFault) {
     client_queues(max_message + 1);
     server.look();
-    EXPECT_EQ(server.front(), nullptr);
+    EXPECT_TRUE(server.front().empty());
     EXPECT_NE(server.fault(), nullptr);
 }
 

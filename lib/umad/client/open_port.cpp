@@ -150,11 +150,12 @@ int OpenPort::send(const ib_user_mad& message, std::size_t length) noexcept {
             slot.header = message;
             slot.header.length = sizeof message + length;
         }
-        std::memcpy(slot.data.data(), message.data + at, std::min(slot_payload, length - at));
+        copy_part(slot.data.data(), message.data + at, length - at);
         cursor.unfinished = slots_for(length - at) - 1;
         // Sequentially consistent: publishes the slot, and precedes the load of `parked`.
         ring.produced.store(++index);
     }
+    update(last_sender_, std::this_thread::get_id());
     wake_server();
     return 0;
 }
@@ -237,7 +238,7 @@ int OpenPort::take(ib_user_mad& message, std::size_t& length) noexcept {
     message = first.header;
     const std::size_t room = std::exchange(length, message.length - sizeof message);
     if (length > room) {
-        std::memcpy(message.data, first.data.data(), std::min(room, slot_payload));
+        copy_part(message.data, first.data.data(), room);
         return ENOSPC;
     }
     const int error = consume(reinterpret_cast<std::byte*>(message.data), length);
@@ -256,7 +257,7 @@ int OpenPort::consume(std::byte* data, std::size_t length) noexcept {
                 return EIO;
         }
         if (data != nullptr)
-            std::memcpy(data + at, ring.at(index).data.data(), std::min(slot_payload, length - at));
+            copy_part(data + at, ring.at(index).data.data(), length - at);
         cursor.unfinished = slots_for(length - at) - 1;
         // Sequentially consistent: frees the slot, and precedes the loads of `backlog` and `rung`.
         ring.consumed.store(++index);
@@ -287,7 +288,9 @@ int OpenPort::wait(int timeout_ms) {
 }
 
 bool OpenPort::spin_for_message() noexcept {
-    if (channel_->parked.load(std::memory_order_relaxed) != 0 ||
+    // Where one thread sends and another receives, as in OpenSM, the sender may need this core.
+    if (last_sender_.load(std::memory_order_relaxed) != std::this_thread::get_id() ||
+        channel_->parked.load(std::memory_order_relaxed) != 0 ||
         channel_->server_cpu.load(std::memory_order_relaxed) == ::sched_getcpu())
         return false;
     constexpr int looks_per_clock_read = 16;

@@ -4,6 +4,7 @@
 #include "lib/umad/client/connection.hpp"
 
 #include <chrono>
+#include <thread>
 
 namespace ibdk::umad {
 
@@ -51,6 +52,7 @@ private:
     ChannelMapping channel_;
     FileDescriptor bell_;
     std::atomic<bool> polled_{false};
+    std::atomic<std::thread::id> last_sender_;
     std::atomic<std::uint32_t> empty_reads_{0};
 };
 

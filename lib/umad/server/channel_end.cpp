@@ -40,47 +40,54 @@ bool ChannelEnd::look() noexcept {
         return false;
     }
     available_ = produced;
-    return complete_ || available_ != read_;
+    return has_burst() || available_ != read_;
 }
 
 bool ChannelEnd::has_input() const noexcept {
-    return fault_ == nullptr && (complete_ || channel_->to_server.produced.load() != read_);
+    return fault_ == nullptr && (has_burst() || channel_->to_server.produced.load() != read_);
 }
 
-const ChannelEnd::Message* ChannelEnd::front() {
-    while (!complete_ && read_ != available_ && fault_ == nullptr) {
+std::span<const ChannelEnd::Message> ChannelEnd::front() {
+    if (has_burst())
+        return std::span(burst_).subspan(first_, count_ - first_);
+    first_ = count_ = 0;
+    if (missing_ == 0 && long_mad_.capacity() != 0)
+        long_mad_ = std::vector<std::byte>();
+    while (read_ != available_ && count_ < burst_size && fault_ == nullptr) {
         const Slot& slot = channel_->to_server.at(read_++);
-        if (missing_ == 0 && !begin_message(slot))
-            break;
-        const std::size_t part = std::min(missing_, slot_payload);
-        long_mad_.insert(long_mad_.end(), slot.data.begin(), slot.data.begin() + part);
-        missing_ -= part;
-        complete_ = missing_ == 0;
-        message_.mad = long_mad_;
+        if (missing_ == 0)
+            begin_message(slot);
+        if (missing_ != 0) {
+            continue_long_message(slot);
+            if (missing_ == 0)
+                break;
+        }
     }
-    return complete_ ? &message_ : nullptr;
+    return std::span(burst_).first(count_);
 }
 
-/// Returns whether the message is a long one, whose data is still to be copied.
-bool ChannelEnd::begin_message(const Slot& slot) {
-    message_.header = slot.header;
+void ChannelEnd::begin_message(const Slot& slot) {
+    Message& message = burst_[count_];
+    message.header = slot.header;
     // Keeps the compiler from reading the shared header again in place of the copy.
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    const std::size_t length = message_.header.length - sizeof(ib_user_mad);
+    const std::size_t length = message.header.length - sizeof(ib_user_mad);
     if (length < sizeof(umad_hdr) || length > max_message) {
         fault_ = "a message has an impossible length";
-        return false;
-    }
-    if (long_mad_.capacity() != 0)
-        long_mad_ = std::vector<std::byte>();
-    if (length > slot_payload) {
+    } else if (length > slot_payload) {
+        long_header_ = message.header;
         missing_ = length;
-        return true;
+    } else {
+        message.mad = std::span(short_mads_[count_++] = slot.data).first(length);
     }
-    short_mad_ = slot.data;
-    message_.mad = std::span(short_mad_).first(length);
-    complete_ = true;
-    return false;
+}
+
+void ChannelEnd::continue_long_message(const Slot& slot) {
+    const std::size_t part = std::min(missing_, slot_payload);
+    long_mad_.insert(long_mad_.end(), slot.data.begin(), slot.data.begin() + part);
+    missing_ -= part;
+    if (missing_ == 0)
+        burst_[count_++] = {long_header_, long_mad_};
 }
 
 std::size_t ChannelEnd::release() noexcept {
@@ -102,16 +109,19 @@ bool ChannelEnd::has_room() noexcept {
     return written_ - taken_ < ring_slots;
 }
 
-void ChannelEnd::push(const ib_user_mad& header, std::span<const std::byte> mad) {
-    for (std::size_t at = 0; at < mad.size() && fault_ == nullptr; at += slot_payload) {
-        Slot& slot = backlog_.empty() && has_room() ? channel_->to_client.at(written_++)
-                                                    : backlog_.emplace_back();
-        if (at == 0) {
-            slot.header = header;
-            slot.header.length = sizeof header + mad.size();
-        }
-        std::memcpy(slot.data.data(), &mad[at], std::min(slot_payload, mad.size() - at));
-    }
+Slot& ChannelEnd::next_slot() {
+    return backlog_.empty() && has_room() ? channel_->to_client.at(written_++)
+                                          : backlog_.emplace_back();
+}
+
+ib_user_mad& ChannelEnd::push(std::span<const std::byte> mad) {
+    Slot& first = next_slot();
+    first.header = {};
+    first.header.length = sizeof first.header + mad.size();
+    copy_part(first.data.data(), mad.data(), mad.size());
+    for (std::size_t at = slot_payload; at < mad.size(); at += slot_payload)
+        copy_part(next_slot().data.data(), &mad[at], mad.size() - at);
+    return first.header;
 }
 
 std::size_t ChannelEnd::drain_backlog() noexcept {
@@ -163,7 +173,7 @@ bool ChannelEnd::park() noexcept {
     // Sequentially consistent: precedes the loads of the client's indices.
     channel_->parked.store(1);
     // A message that is complete but still here waits for the server, not for the client.
-    const bool can_take = !complete_ && !throttled() && has_input();
+    const bool can_take = !has_burst() && !throttled() && has_input();
     return !can_take && (backlog_.empty() || !has_room());
 }
 

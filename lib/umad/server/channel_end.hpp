@@ -13,6 +13,9 @@ namespace ibdk::umad {
 /// constructor makes a system call that can fail. One thread uses it.
 class ChannelEnd {
 public:
+    /// The most that one client sends before the others get their turn.
+    static constexpr std::size_t burst_size = 32;
+
     struct Message {
         ib_user_mad header{};
         std::span<const std::byte> mad;
@@ -29,15 +32,17 @@ public:
 
     /// Learns what the client has queued since the last look, and returns whether there is any.
     bool look() noexcept;
-    /// The next of those, in the server's own memory, until pop(). Null if none is complete.
-    const Message* front();
-    void pop() noexcept { complete_ = false; }
+    /// The next burst of those that are complete, in the server's own memory until popped.
+    std::span<const Message> front();
+    void pop(std::size_t count) noexcept { first_ += count; }
     /// Gives the slots that front() has read back to the client, and returns how many.
     std::size_t release() noexcept;
     bool has_input() const noexcept;
 
-    /// Queues a message for the client, in the backlog if the ring is full.
-    void push(const ib_user_mad& header, std::span<const std::byte> mad);
+    /// Queues a message for the client, in the backlog if the ring is full. Returns its header,
+    /// blank but for the length, to be written before the next call and never read. A header that
+    /// was built elsewhere and copied would make the processor wait for every earlier store.
+    ib_user_mad& push(std::span<const std::byte> mad);
     /// Moves what fits from the backlog to the ring, and returns how many slots.
     std::size_t drain_backlog() noexcept;
     /// Shows the client what was pushed, and wakes it if it sleeps.
@@ -57,7 +62,10 @@ public:
 
 private:
     bool has_room() noexcept;
-    bool begin_message(const Slot& slot);
+    Slot& next_slot();
+    bool has_burst() const noexcept { return first_ != count_; }
+    void begin_message(const Slot& slot);
+    void continue_long_message(const Slot& slot);
     void ring() noexcept;
 
     ChannelMapping channel_;
@@ -68,9 +76,12 @@ private:
     std::uint32_t available_ = 0;
     std::uint32_t read_ = 0;
     std::uint32_t released_ = 0;
-    Message message_;
-    bool complete_ = false;
-    std::array<std::byte, slot_payload> short_mad_{};
+    std::array<Message, burst_size> burst_;
+    std::size_t first_ = 0;  // that has not been popped
+    std::size_t count_ = 0;
+    alignas(cache_line) std::array<std::array<std::byte, slot_payload>, burst_size> short_mads_{};
+    // A message of several slots ends its burst.
+    ib_user_mad long_header_{};
     std::vector<std::byte> long_mad_;
     std::size_t missing_ = 0;  // bytes of `long_mad_` still to come
 

@@ -30,8 +30,9 @@ public:
 
     /// Called in every round of the server's loop. Returns whether it did any work.
     virtual bool step() noexcept = 0;
-    /// How long the adapters can go unpolled, if step() found nothing to do.
-    virtual Clock::Duration longest_sleep() noexcept = 0;
+    /// How long the adapters can go unpolled, when there has been no work for `idle_time`. The
+    /// MAD layer's timeouts are late by as much.
+    virtual Clock::Duration longest_sleep(Clock::Duration idle_time) noexcept = 0;
 
     virtual std::string execute(const Command& command) = 0;
 };

@@ -49,11 +49,15 @@ ServedPort::ServedPort(std::string name, const std::shared_ptr<Device>& device, 
       service(device, number, config),
       max_transactions(config.max_transactions) {}
 
-bool ServedPort::has_room(std::size_t outstanding) const noexcept {
+std::size_t ServedPort::room(std::size_t outstanding) const noexcept {
+    const auto left = [](std::size_t most, std::size_t used) {
+        return most - std::min(most, used);
+    };
     // With the default configuration, this leaves the assured share for 320 clients.
     const std::size_t most_contested = max_transactions * 3 / 8;
-    return outstanding < assured_per_client ||
-           (outstanding < most_per_client && service.outstanding() < most_contested);
+    return std::max(
+        left(assured_per_client, outstanding),
+        std::min(left(most_per_client, outstanding), left(most_contested, service.outstanding())));
 }
 
 Node::Node(std::uint32_t id, std::string name, std::vector<std::shared_ptr<Device>> devices,

@@ -15,9 +15,9 @@ struct ServedPort {
     ServedPort(std::string name, const std::shared_ptr<Device>& device, unsigned number,
                const mad::ServiceConfig& config);
 
-    /// Whether a client that has `outstanding` sends under way may add one. Every client gets a
+    /// How many more sends a client may add that has `outstanding` under way. Every client gets a
     /// few, and all of them together only part of the rest, so none can starve another.
-    bool has_room(std::size_t outstanding) const noexcept;
+    std::size_t room(std::size_t outstanding) const noexcept;
 
     std::string name;  ///< such as "mlx5_0/1"
     mad::Service service;

@@ -83,8 +83,9 @@ std::size_t Server::round() {
             work += done;
         }
     }
-    work += ports_.poll();
-    return work + (host_.step() ? 1 : 0);
+    // In this order, a simulated fabric's replies reach the client in the round of its requests.
+    work += host_.step() ? 1 : 0;
+    return work + ports_.poll();
 }
 
 /// Whether a client is waiting for this processor, so that spinning would only delay it.
@@ -98,9 +99,7 @@ bool Server::shares_cpu() noexcept {
 
 void Server::sleep(Clock::Duration idle_time) {
     const bool may_sleep = std::ranges::all_of(awake_, &Session::prepare_to_sleep);
-    // Naps grow with the idle time, so an arrival or a timeout is late by a small part of it.
-    const Clock::Duration nap = std::min(slice + idle_time / 16, host_.longest_sleep());
-    watcher_.dispatch(may_sleep ? nap : 0ns);
+    watcher_.dispatch(may_sleep ? host_.longest_sleep(idle_time) : 0ns);
 }
 
 std::size_t Server::maintain(Clock::Duration now) {

@@ -7,8 +7,6 @@
 namespace ibdk::umad {
 namespace {
 
-/// The most that one client sends before the others get their turn.
-constexpr std::size_t burst_size = 32;
 constexpr unsigned checks_before_dozing = 8;
 
 mad::Address to_address(const ib_mad_addr_t& from) noexcept {
@@ -31,12 +29,13 @@ mad::Address to_address(const ib_mad_addr_t& from) noexcept {
     return to;
 }
 
-ib_mad_addr_t from_address(const mad::Address& from) noexcept {
-    ib_mad_addr_t to{.qpn = htobe32(raw(from.qpn)),
-                     .lid = htobe16(raw(from.ah.dlid)),
-                     .sl = from.ah.sl,
-                     .path_bits = from.ah.src_path_bits,
-                     .pkey_index = from.pkey_index};
+/// `to` is blank.
+void write_address(ib_mad_addr_t& to, const mad::Address& from) noexcept {
+    to.qpn = htobe32(raw(from.qpn));
+    to.lid = htobe16(raw(from.ah.dlid));
+    to.sl = from.ah.sl;
+    to.path_bits = from.ah.src_path_bits;
+    to.pkey_index = from.pkey_index;
     if (from.ah.is_global) {
         to.grh_present = 1;
         to.gid_index = from.ah.sgid_index;
@@ -45,7 +44,6 @@ ib_mad_addr_t from_address(const mad::Address& from) noexcept {
         to.flow_label = htobe32(from.ah.flow_label);
         std::ranges::copy(from.ah.dgid, to.gid);
     }
-    return to;
 }
 
 /// An errno value for umad_status().
@@ -115,55 +113,61 @@ std::size_t Session::poll() {
     if (!channel_.throttled() && channel_.look()) {
         if (port_.awaited_issm != nullptr)
             port_.awaited_issm->poll();
-        const std::size_t under_way = outstanding();
-        std::size_t count = 0;
-        for (; count < burst_size; ++count) {
-            const ChannelEnd::Message* message = channel_.front();
-            if (message == nullptr || !port_.has_room(under_way + count) || !send(*message))
-                break;
-            channel_.pop();
+        std::span<const ChannelEnd::Message> burst = channel_.front();
+        burst = burst.first(std::min(burst.size(), port_.room(outstanding())));
+        while (const std::size_t count = burst.empty() ? 0 : send(burst)) {
+            channel_.pop(count);
+            burst = burst.subspan(count);
+            work += count;
         }
-        work += count + channel_.release();
+        port_.service.flush();
+        work += channel_.release();
     }
     if (work != 0)
         wake();
     return work;
 }
 
-bool Session::send(const ChannelEnd::Message& message) {
-    const ib_user_mad& header = message.header;
-    if (header.agent_id >= agents_.size() || !agents_[header.agent_id]) {
+std::size_t Session::send(std::span<const ChannelEnd::Message> burst) {
+    const std::uint32_t number = burst.front().header.agent_id;
+    if (number >= agents_.size() || !agents_[number]) {
         ++counters_.failed;
-        return true;
+        return 1;
     }
-    mad::Agent& agent = *agents_[header.agent_id];
-    const mad::Address to = to_address(header.addr);
-    if (agent.send({.mad = message.mad,
-                    .to = &to,
-                    .cookie = header.timeout_ms | std::uint64_t{header.retries} << 32,
-                    .timeout_ms = header.timeout_ms,
-                    .retries = header.retries})) {
-        ++counters_.sent;
-        return true;
+    std::size_t count = 0;
+    for (; count < burst.size() && burst[count].header.agent_id == number; ++count) {
+        const auto& [header, mad] = burst[count];
+        addresses_[count] = to_address(header.addr);
+        sends_[count] = {.mad = mad,
+                         .to = &addresses_[count],
+                         .cookie = header.timeout_ms | std::uint64_t{header.retries} << 32,
+                         .timeout_ms = header.timeout_ms,
+                         .retries = header.retries};
     }
-    if (agent.refusal() == mad::SendRefusal::busy)
-        return false;
-    return_failed(header, message.mad, EINVAL);
+    mad::Agent& agent = *agents_[number];
+    const std::size_t sent = agent.send(std::span(sends_).first(count));
+    counters_.sent += sent;
+    if (sent == count || agent.refusal() == mad::SendRefusal::busy)
+        return sent;
+    return_failed(burst[sent].header, burst[sent].mad, EINVAL);
     channel_.publish();
-    return true;
+    return sent + 1;
 }
 
 void Session::deliver(std::uint32_t agent, const mad::Message& message) {
-    ib_user_mad header{.agent_id = agent, .addr = from_address(message.peer)};
     if (message.outcome == mad::Outcome::received && channel_.throttled()) {
         ++counters_.dropped;
     } else if (message.outcome == mad::Outcome::received ||
                message.outcome == mad::Outcome::answered) {
         ++counters_.received;
-        channel_.push(header, message.mad);
+        ib_user_mad& header = channel_.push(message.mad);
+        header.agent_id = agent;
+        write_address(header.addr, message.peer);
     } else {
-        header.timeout_ms = static_cast<std::uint32_t>(message.cookie);
-        header.retries = message.cookie >> 32;
+        ib_user_mad header{.agent_id = agent,
+                           .timeout_ms = static_cast<std::uint32_t>(message.cookie),
+                           .retries = static_cast<std::uint32_t>(message.cookie >> 32)};
+        write_address(header.addr, message.peer);
         return_failed(header, message.mad, status_of(message.outcome));
     }
 }
@@ -175,7 +179,8 @@ void Session::return_failed(ib_user_mad header, std::span<const std::byte> mad, 
     if (header.timeout_ms == 0 && error != ETIMEDOUT)
         return;
     header.status = error;
-    channel_.push(header, mad.first(sizeof(umad_hdr)));
+    header.length = sizeof header + sizeof(umad_hdr);
+    channel_.push(mad.first(sizeof(umad_hdr))) = header;
 }
 
 void Session::wake() {

@@ -48,8 +48,9 @@ public:
     std::size_t agent_count() const noexcept;
 
 private:
-    /// Returns false if it must be offered again.
-    bool send(const ChannelEnd::Message& message);
+    /// Takes the first messages of `burst`, as far as they are of one agent and there is room.
+    /// Returns how many.
+    std::size_t send(std::span<const ChannelEnd::Message> burst);
     void deliver(std::uint32_t agent, const mad::Message& message);
     void return_failed(ib_user_mad header, std::span<const std::byte> mad, int error);
     std::size_t outstanding() const noexcept;
@@ -61,6 +62,8 @@ private:
     unsigned idle_checks_ = 0;
     Counters counters_;
     ChannelEnd channel_;
+    std::array<mad::Address, ChannelEnd::burst_size> addresses_;
+    std::array<mad::Send, ChannelEnd::burst_size> sends_;
     std::vector<std::unique_ptr<mad::Agent>> agents_;  // by the client's number; null if free
 };
 

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -30,7 +31,7 @@ void Watcher::remove(Id id) noexcept {
 
 std::size_t Watcher::dispatch(Clock::Duration timeout) {
     using namespace std::chrono_literals;
-    if (timeout > 0ns) {
+    if (timeout > 0ns && timeout < 1ms) {
         // epoll_wait() counts in milliseconds, which is long for an adapter that must be polled.
         pollfd all{epoll_.get(), POLLIN};
         const timespec limit{timeout / 1s, (timeout % 1s).count()};
@@ -38,7 +39,9 @@ std::size_t Watcher::dispatch(Clock::Duration timeout) {
             return 0;
     }
     std::array<epoll_event, 64> events;
-    const int count = std::max(::epoll_wait(epoll_.get(), events.data(), events.size(), 0), 0);
+    const int timeout_ms = std::clamp<Clock::Duration>(timeout, 0ns, 24h) / 1ms;
+    const int count =
+        std::max(::epoll_wait(epoll_.get(), events.data(), events.size(), timeout_ms), 0);
     for (const bool hung_up : {true, false}) {
         for (const epoll_event& event : std::span(events).first(count)) {
             if (((event.events & ~EPOLLIN) != 0) != hung_up)
