@@ -7,6 +7,9 @@ from pathlib import Path
 
 import gsi
 import gsi_instructions
+import nodes
+import subnet
+import umad
 from figures import Row, table
 from programs import Context, Failure, progress
 
@@ -14,6 +17,9 @@ from programs import Context, Failure, progress
 BENCHMARKS: dict[str, Callable[[Context], list[Row]]] = {
     "gsi-instructions": gsi_instructions.rows,
     "gsi": gsi.rows,
+    "umad": umad.rows,
+    "subnet": subnet.rows,
+    "nodes": nodes.rows,
 }
 
 

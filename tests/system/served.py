@@ -6,9 +6,10 @@ import subprocess
 import time
 from pathlib import Path
 
-from conftest import run_command
+from conftest import BUILD, run_command
 
 LAB = Path(__file__).parent / "data" / "lab.topo"
+UMAD_RATE = BUILD / "apps" / "bench" / "ibdk-umad-rate"
 
 
 def eventually(condition, seconds=90):

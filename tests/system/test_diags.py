@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
-from served import LAB, eventually, fields, parse_topology, serving
+from served import LAB, UMAD_RATE, eventually, fields, parse_topology, serving
 
 NODES, LINKS = parse_topology(LAB.read_text())
 GUIDS = {description.split()[0]: guid for guid, (_, _, description) in NODES.items()}
@@ -80,7 +80,7 @@ def test_perfquery_counts_exactly_the_packets_that_passed(lab, lids):
         return fields(lab.run("perfquery", "-x", lids["leaf2"], 4))
 
     before = counters()
-    lab.run("umad-load", 1000, 8, node="foxtrot")
+    lab.run(UMAD_RATE, "--count", 1000, "--window", 8, node="foxtrot")
     after = counters()
     dwords_per_mad = (8 + 12 + 8 + 256 + 4) // 4
     for direction in ["Xmit", "Rcv"]:

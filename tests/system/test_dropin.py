@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from served import LAB, Server, background, eventually, serving
+from served import LAB, UMAD_RATE, Server, background, eventually, serving
 
 
 @pytest.fixture(scope="module")
@@ -85,14 +85,14 @@ def test_a_waiting_client_learns_of_the_servers_death_and_a_new_server_starts(ru
     command = ["ibdk-serve", "--topology", LAB, "--directory", tmp_path / "server"]
     with background(*command, stdout=subprocess.PIPE) as process:
         server = Server(process)
-        with server.start("umad-load", 2**31, 1) as client:
+        with server.start(UMAD_RATE, "--count", 2**31) as client:
             eventually(lambda: server.console("clients"))
             process.kill()
             assert client.wait(60) == 1
     assert "no server in" in run(*server.command("true"), status=1).stderr
 
     with background(*command, stdout=subprocess.PIPE) as process:
-        assert "100 round trips" in Server(process).run("umad-load", 100, 8)
+        assert '"completed": 100,' in Server(process).run(UMAD_RATE, "--count", 100)
         assert "another server is running" in run(*command, status=1).stderr
 
 
@@ -109,7 +109,7 @@ def test_the_console_reads_standard_input_and_survives_bad_commands(run):
 @pytest.mark.asan
 def test_console_commands_run_from_a_script(run, server):
     console = ["ibdk-console", "--server", server.directory]
-    server.run("umad-load", 10, 1)
+    server.run(UMAD_RATE, "--count", 10)
     assert [port["port"] for port in server.console("served")] == ["mlx5_0/1", "mlx5_1/1"]
     assert server.console("served")[0]["answered"] >= 10
 
@@ -129,7 +129,7 @@ def test_a_server_that_cannot_start_says_why_in_one_line(run, options, status, m
 
 def test_an_adapter_without_qp0_still_carries_other_classes():
     with serving("--sim", "mlx5:no-smi,mlx5") as server:
-        server.run("umad-load", 1, 1, status=1)
+        server.run(UMAD_RATE, "--count", 1, status=1)
         with server.start("umad-transfer", "serve"):
             eventually(lambda: [row for row in server.console("clients")
                                 if row["agents"] and row["port"] == "mlx5_0/1"])

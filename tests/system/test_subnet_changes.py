@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from served import LAB, eventually, fields, parse_topology, serving
+from served import LAB, UMAD_RATE, eventually, fields, parse_topology, serving
 
 NODES, LINKS = parse_topology(LAB.read_text())
 
@@ -105,8 +105,8 @@ def test_requests_use_the_managers_service_level(lab):
 def test_a_link_is_captured_into_the_callers_directory(run, lab, tmp_path):
     console = ["ibdk-console", "--server", lab.directory]
     run(*console, "capture", "delta mlx5_0", 1, "it's here.pcap", cwd=tmp_path)
-    lab.run("umad-load", 5, 1, node="delta")
-    lab.run("umad-load", 5, 1, node="echo")
+    lab.run(UMAD_RATE, "--count", 5, node="delta")
+    lab.run(UMAD_RATE, "--count", 5, node="echo")
     run(*console, "capture", "stop")
     packets = run("tshark", "-r", tmp_path / "it's here.pcap").stdout
     assert packets.count("SubnGet(NodeInfo)") == packets.count("SubnGetResp(NodeInfo)") == 5

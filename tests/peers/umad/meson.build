@@ -4,7 +4,6 @@ executable('umad-tests', 'isolation_test.cpp', 'semantics_test.cpp',
     dependencies: [system_umad, threads, dependency('gtest_main', include_type: 'system')],
     override_options: test_options,
 )
-executable('umad-load', 'load.cpp', dependencies: system_umad)
 executable('umad-transfer', 'transfer.cpp',
     dependencies: system_umad,
     override_options: test_options,
