@@ -1,4 +1,4 @@
-# The programs that doc/programming.md quotes. They are not installed, but their sources are.
-foreach name : ['lcore', 'paths', 'ports', 'rdma_write', 'slave', 'transaction']
+# The programs that the manual quotes. They are not installed, but their sources are.
+foreach name : ['breakdown', 'lcore', 'paths', 'ports', 'rdma_write', 'slave', 'transaction']
     executable(name, name + '.cpp', dependencies: sample_deps, override_options: 'optimization=0')
 endforeach

@@ -90,6 +90,7 @@ def test_troubleshooting_quotes_messages_that_the_programs_have():
     ("transaction", r"question 7: answered, 42\n"),
     ("rdma_write", r"intact, with [1-9]\d* packets lost and 0 rules broken\n"),
     ("lcore", r"4 management QPs\n"),
+    ("breakdown", r"sim0: \w+ failed: firmware.*\n"),
     ("slave", r"the slave has 0x8002 at index 1\n")])
 def test_the_guides_example_does_what_it_says(run, build_dir, name, output):
     assert re.fullmatch(output, run(build_dir / "examples/guide" / name).stdout)
