@@ -1,4 +1,4 @@
-// Memory from DPDK's heap.
+// Memory from DPDK's heap. Any thread may allocate and free it.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// One PCI function: all that a driver knows of its adapter.
+// One PCI function, all that a driver knows of its adapter. Programs pass it to Device::open().
 #pragma once
 
 #include <ibdk/clock.hpp>
@@ -12,7 +12,7 @@
 
 namespace ibdk::pci {
 
-/// Registers that are reached by calls because they cannot be mapped.
+/// Registers that are reached by calls because they cannot be mapped. Any thread may call.
 class RegisterAccess {
 public:
     virtual ~RegisterAccess() = default;

@@ -13,7 +13,7 @@
 
 namespace ibdk {
 
-/// A port's P_Key table, searchable in constant time.
+/// A port's P_Key table, searchable in constant time. It never changes, so threads may share it.
 class PkeyTable {
 public:
     PkeyTable() : PkeyTable(std::vector<Pkey>{}) {}

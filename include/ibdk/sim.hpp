@@ -1,4 +1,4 @@
-// Simulated adapters on a simulated fabric. Link with libibdk-sim.
+// Simulated adapters on a simulated fabric. Its pkg-config module is ibdk-sim.
 #pragma once
 
 #include <ibdk/clock.hpp>

@@ -1,4 +1,4 @@
-// Real adapters, through Linux's vfio-pci.
+// Real adapters, through Linux's vfio-pci. Any thread may call these.
 #pragma once
 
 #include <ibdk/pci.hpp>
@@ -18,7 +18,7 @@ std::string canonical_address(std::string_view address);
 std::vector<std::string> find_adapters();
 
 /// Takes the function at `address` for this process, until the result is destroyed or the
-/// process ends; the kernel then stops and resets it. Any thread may call it. Throws an Error
+/// process ends; the kernel then stops and resets it. The EAL must be running. Throws an Error
 /// that says what to do if the device is unknown, not bound to vfio-pci, or in use, or if VFIO is
 /// missing or forbidden.
 std::unique_ptr<pci::Function> open(std::string_view address);
