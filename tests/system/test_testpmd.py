@@ -266,6 +266,8 @@ def test_two_processes_run_at_once_each_with_its_telemetry(running):
     for name, partitions in ("dpdk_telemetry.v2", 128), ("dpdk_telemetry.v2:1", 1):
         path = running.sockets / name
         assert "port1" in ask_telemetry(path, "/ibdk/list")
-        first, second = (ask_telemetry(path, "/ibdk/stats,port1") for _ in range(2))
-        assert second["mad_sent"] > first["mad_sent"]
+        first = ask_telemetry(path, "/ibdk/stats,port1")["mad_sent"]
+        deadline = time.monotonic() + 60
+        while ask_telemetry(path, "/ibdk/stats,port1")["mad_sent"] <= first:
+            assert time.monotonic() < deadline, "the counter stands still"
         assert len(ask_telemetry(path, "/ibdk/stats,port1_pkeys")) == partitions
