@@ -42,7 +42,7 @@ Requester::Requester(PortContext& context, Channel* smi, Channel& gsi, Mailroom&
 [[gnu::flatten]] std::size_t Requester::send(AgentState& agent,
                                              std::span<const Send> burst) noexcept {
     context_.follow_port();
-    const Clock::Duration now = context_.clock.now();
+    BurstTime now(context_.clock);
     for (const Send& send : burst) {
         // Compiled apart for the usual kind of MAD, which most of submit()'s cases cannot concern.
         const SendRefusal refusal =
@@ -56,12 +56,11 @@ Requester::Requester(PortContext& context, Channel* smi, Channel& gsi, Mailroom&
 }
 
 SendRefusal Requester::submit_unusual(AgentState& agent, const Send& send,
-                                      Clock::Duration now) noexcept {
+                                      BurstTime& now) noexcept {
     return submit(agent, send, now);
 }
 
-inline SendRefusal Requester::submit(AgentState& agent, const Send& send,
-                                     Clock::Duration now) noexcept {
+inline SendRefusal Requester::submit(AgentState& agent, const Send& send, BurstTime& now) noexcept {
     const std::span<const std::byte> mad = send.mad;
     if (send.to == nullptr || mad.size() < MadHeader::size) [[unlikely]]
         return SendRefusal::malformed;
@@ -78,7 +77,7 @@ inline SendRefusal Requester::submit(AgentState& agent, const Send& send,
     if (channel.crowded() || agent.outstanding >= agent.config.max_outstanding) [[unlikely]]
         return SendRefusal::busy;
     if (agent.config.rmpp && is_rmpp(mad)) [[unlikely]]
-        return submit_transfer(agent, send, now);
+        return submit_transfer(agent, send, now());
     if (mad.size() > (opa ? max_opa_mad_size : mad_size)) [[unlikely]]
         return SendRefusal::malformed;
 
@@ -119,7 +118,7 @@ inline SendRefusal Requester::submit(AgentState& agent, const Send& send,
             transaction.local = true;
             transaction.keep_mad();
         }
-        timers_.start(transaction, now + milliseconds(send.timeout_ms));
+        timers_.start(transaction, now() + milliseconds(send.timeout_ms));
         out.ticket = transaction.ticket();
     }
     channel.commit(out, local);

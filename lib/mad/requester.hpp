@@ -43,9 +43,27 @@ public:
     std::size_t report_ended() noexcept;
 
 private:
-    SendRefusal submit(AgentState& agent, const Send& send, Clock::Duration now) noexcept;
+    /// Reads the clock once for a burst, and not at all for one that starts no timer.
+    class BurstTime {
+    public:
+        explicit BurstTime(const Clock& clock) noexcept : clock_(clock) {}
+
+        Clock::Duration operator()() noexcept {
+            if (now_ == unread) [[unlikely]]
+                now_ = clock_.now();
+            return now_;
+        }
+
+    private:
+        static constexpr Clock::Duration unread = Clock::Duration::min();
+
+        const Clock& clock_;
+        Clock::Duration now_ = unread;
+    };
+
+    SendRefusal submit(AgentState& agent, const Send& send, BurstTime& now) noexcept;
     [[gnu::noinline]] SendRefusal submit_unusual(AgentState& agent, const Send& send,
-                                                 Clock::Duration now) noexcept;
+                                                 BurstTime& now) noexcept;
     [[gnu::noinline]] SendRefusal submit_transfer(AgentState& agent, const Send& send,
                                                   Clock::Duration now) noexcept;
     Transaction& open(AgentState& agent, const TransactionKey& key, const Send& send,

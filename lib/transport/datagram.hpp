@@ -24,7 +24,7 @@ public:
     [[gnu::flatten]] void progress(Budget& budget) noexcept override {
         while (qp_.state == IBV_QPS_RTS) {
             std::byte* buffer = budget.buffer(host_, qp_.attr.port_num);
-            SendWork& work = work_ = blank_;
+            SendWork work = blank_;
             if (buffer == nullptr || !host_.fetch_send(work))
                 return;
             budget.spend();
@@ -203,7 +203,6 @@ private:
     Chip& host_;
     /// Copied for each request: GCC would clear a fresh one with a slow `rep stos`.
     static inline SendWork blank_;
-    SendWork work_;
 };
 
 }  // namespace ibdk::transport

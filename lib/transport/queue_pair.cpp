@@ -120,6 +120,13 @@ void QueuePair::fail() noexcept {
         state_ = IBV_QPS_ERR;
 }
 
+void QueuePair::prefetch() const noexcept {
+    __builtin_prefetch(context_.get());
+    __builtin_prefetch(&context_->attr.sq_psn);
+    __builtin_prefetch(&context_->attr.port_num);
+    __builtin_prefetch(protocol_.get());
+}
+
 bool QueuePair::progress(unsigned budget) noexcept {
     Context& qp = *context_;
     Budget left(budget);

@@ -52,6 +52,9 @@ public:
     /// multicast group that it has joined. It never sends.
     Verdict receive(const wire::PacketView& packet, std::uint8_t port) noexcept;
 
+    /// For a host that knows which QP it will run next.
+    void prefetch() const noexcept;
+
     const Counters& counters() const noexcept { return counters_; }
 
 private:

@@ -85,13 +85,21 @@ bool MemoryKeys::remember(Recent<Byte>& recent, const KeyAccess& access, std::ui
     recent.key = access.key;
     recent.pd = access.user.pd;
     recent.right = access.right;
-    memory = recent.window.open(chip_.dma(), access.address, place.iova,
-                                std::min(place.room, key->room(access.address)));
+    // From the start of the page, or of the key if that is later.
+    const std::uint64_t before =
+        std::min({access.address - key->start(), raw(place.iova) % Dma::page_size,
+                  key->page_size() - place.room});
+    memory =
+        recent.window.open(chip_.dma(), access.address - before, Iova{raw(place.iova) - before},
+                           before + std::min(place.room, key->room(access.address)));
+    if (memory != nullptr)
+        memory += before;
     return true;
 }
 
-bool MemoryKeys::read_afresh(KeyAccess access, std::span<std::byte> out) noexcept {
-    if (const std::byte* memory = nullptr; remember(reading_, access, out.size(), memory)) {
+bool MemoryKeys::read_afresh(const KeyAccess& access, std::span<std::byte> out) noexcept {
+    if (const std::byte* memory = nullptr;
+        remember(recent(reading_, access), access, out.size(), memory)) {
         if (memory != nullptr)
             std::memcpy(out.data(), memory, out.size());
         return memory != nullptr;
@@ -102,8 +110,9 @@ bool MemoryKeys::read_afresh(KeyAccess access, std::span<std::byte> out) noexcep
     return walk(access, out.size(), 0, visit);
 }
 
-bool MemoryKeys::write_afresh(KeyAccess access, std::span<const std::byte> data) noexcept {
-    if (std::byte* memory = nullptr; remember(writing_, access, data.size(), memory)) {
+bool MemoryKeys::write_afresh(const KeyAccess& access, std::span<const std::byte> data) noexcept {
+    if (std::byte* memory = nullptr;
+        remember(recent(writing_, access), access, data.size(), memory)) {
         if (memory != nullptr)
             std::memcpy(memory, data.data(), data.size());
         return memory != nullptr;

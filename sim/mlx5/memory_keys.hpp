@@ -24,25 +24,22 @@ public:
         return table_;
     }
     /// Drops the translations that are kept, which a changed key may no longer allow.
-    void forget() noexcept {
-        reading_.window.close();
-        writing_.window.close();
-    }
+    void forget() noexcept { chip_.dma().close_windows(); }
 
     bool permits(const KeyAccess& access, std::uint64_t length) noexcept;
 
     bool read(const KeyAccess& access, std::span<std::byte> out) noexcept {
-        const std::byte* memory = reading_.find(chip_.dma(), access, out.size());
+        const std::byte* memory = recent(reading_, access).find(chip_.dma(), access, out.size());
         if (memory == nullptr)
-            return read_afresh(access, out);
+            return read_afresh(KeyAccess(access), out);
         std::memcpy(out.data(), memory, out.size());
         return true;
     }
 
     bool write(const KeyAccess& access, std::span<const std::byte> data) noexcept {
-        std::byte* memory = writing_.find(chip_.dma(), access, data.size());
+        std::byte* memory = recent(writing_, access).find(chip_.dma(), access, data.size());
         if (memory == nullptr)
-            return write_afresh(access, data);
+            return write_afresh(KeyAccess(access), data);
         std::memcpy(memory, data.data(), data.size());
         return true;
     }
@@ -51,7 +48,7 @@ public:
     bool invalidate(KeyUser user, std::uint32_t key) noexcept;
 
 private:
-    /// The page of the latest access in one direction, and what it was granted to.
+    /// A page that was used lately, and what it was granted to.
     template <class Byte>
     struct Recent {
         Byte* find(const Dma& dma, const KeyAccess& access, std::uint64_t length) const noexcept {
@@ -65,6 +62,14 @@ private:
         std::uint32_t pd = 0;
         Right right{};
     };
+
+    template <class Byte>
+    using Recents = std::array<Recent<Byte>, 128>;
+
+    template <class Byte>
+    static Recent<Byte>& recent(Recents<Byte>& all, const KeyAccess& access) noexcept {
+        return all[access.address / Dma::page_size % all.size()];
+    }
 
     Mkey* find(KeyUser user, std::uint32_t key) const noexcept {
         Mkey* found = table_.find(key >> 8);
@@ -82,8 +87,9 @@ private:
     template <class Byte>
     bool remember(Recent<Byte>& recent, const KeyAccess& access, std::uint64_t length,
                   Byte*& memory) noexcept;
-    [[gnu::noinline]] bool read_afresh(KeyAccess access, std::span<std::byte> out) noexcept;
-    [[gnu::noinline]] bool write_afresh(KeyAccess access, std::span<const std::byte> data) noexcept;
+    [[gnu::noinline]] bool read_afresh(const KeyAccess& access, std::span<std::byte> out) noexcept;
+    [[gnu::noinline]] bool write_afresh(const KeyAccess& access,
+                                        std::span<const std::byte> data) noexcept;
 
     /// Each calls `visit(iova, length)` for the pieces of the range in order, while it succeeds.
     template <class Visit>
@@ -97,8 +103,8 @@ private:
 
     Chip& chip_;
     ObjectTable<Mkey> table_;
-    Recent<const std::byte> reading_;
-    Recent<std::byte> writing_;
+    Recents<const std::byte> reading_;
+    Recents<std::byte> writing_;
 };
 
 }  // namespace ibdk::sim::mlx5

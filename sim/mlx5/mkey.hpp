@@ -46,6 +46,7 @@ public:
 
     hw::AccessMode mode() const noexcept { return mode_; }
     std::uint64_t start() const noexcept { return start_; }
+    std::uint64_t page_size() const noexcept { return page_mask_ + 1; }
 
     /// The bytes from an address in its range to its end.
     std::uint64_t room(std::uint64_t address) const noexcept { return size_ - (address - start_); }

@@ -174,6 +174,13 @@ QpContext Qp::query() {
     return context;
 }
 
+void Qp::prefetch() const noexcept {
+    protocol_.prefetch();
+    __builtin_prefetch(&protocol_.counters().retransmits);
+    __builtin_prefetch(this);
+    __builtin_prefetch(&send_cq_);
+}
+
 void Qp::run() noexcept {
     const Train::Run only_sending(hca_.node.fabric().train());
     const std::uint64_t resent_before = protocol_.counters().retransmits;

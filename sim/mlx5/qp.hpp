@@ -31,6 +31,7 @@ public:
     Turn& turn() noexcept { return turn_; }
     /// Does a share of the QP's work, and tells the scheduler when there is more.
     void run() noexcept;
+    void prefetch() const noexcept;
     bool has_receives_to_flush() noexcept;
     transport::Verdict receive(const wire::PacketView& packet, std::uint8_t port) noexcept;
 

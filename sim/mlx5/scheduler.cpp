@@ -37,8 +37,12 @@ bool Scheduler::step(Clock::Duration now) noexcept {
     if (ready_.empty())
         return false;
     running_.swap(ready_);
-    for (const std::uint32_t number : running_) {
-        if (Qp* qp = qps_.find(number); qp != nullptr) {
+    for (std::size_t index = 0; index < running_.size(); ++index) {
+        // With many QPs taking turns, each has left the cache since its last.
+        if (index + 1 < running_.size())
+            if (const Qp* next = qps_.find(running_[index + 1]))
+                next->prefetch();
+        if (Qp* qp = qps_.find(running_[index]); qp != nullptr) {
             qp->turn().ready = false;
             qp->run();
         }

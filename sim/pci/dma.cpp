@@ -7,7 +7,7 @@
 namespace ibdk::sim {
 
 void Dma::invalidate() noexcept {
-    ++generation_;
+    close_windows();
     for (const std::uint16_t index : std::span(filled_).first(filled_count_))
         cache_[index] = {};
     filled_count_ = 0;

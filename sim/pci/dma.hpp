@@ -96,7 +96,8 @@ public:
 
     /// Forgets every cached translation.
     void invalidate() noexcept;
-    /// Changes with each invalidate().
+    /// Closes every DmaWindow, as invalidate() does too.
+    void close_windows() noexcept { ++generation_; }
     std::uint64_t generation() const noexcept { return generation_; }
 
 private:
@@ -127,7 +128,7 @@ private:
 
 /// Host memory that a model has reached through its own tables and the IOMMU, remembered so that
 /// its next access nearby need not walk them again. Positions are the model's, such as offsets in
-/// a ring. The model closes the window if its tables change.
+/// a ring. The model closes it if its tables change.
 template <class Byte>
 class DmaWindow {
 public:
