@@ -45,11 +45,12 @@ check() {
     "${@:3}" || failed+=("$1")
 }
 
-# Headers are checked through the sources that include them.
+# Headers are checked through the sources that include them. The options are those for g++, of
+# which clang does not know all.
 tidy() {
     printf '%s\0' "$@" |
         xargs -0 -n 1 -P "$(nproc)" clang-tidy-19 -p "$build_dir" --quiet \
-            --config-file=.clang-tidy 2>&1 |
+            --config-file=.clang-tidy --extra-arg=-Wno-error 2>&1 |
         sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
