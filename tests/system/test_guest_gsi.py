@@ -27,10 +27,13 @@ SETUP = f"""
 
 CHECKS = {
     "activate": """
-        opensm --Pconfig /run/partitions.conf --sweep 1 --log_file /run/opensm.log >/dev/null &
+        opensm --Pconfig /run/partitions.conf --sweep 1 -d 2 --log_file /run/opensm.log >/dev/null &
+        # First, since ibdk-testpmd will take half of the processor.
+        wait_for 120 'grep -qs "Entering MASTER state" /run/opensm.log'
         $testpmd --forward-mode reply --duration 1000 >/run/answering.json 2>/run/answering.err &
         echo $! >/run/pid
-        wait_for 120 'grep -q "is Active" /run/answering.err && grep -q ACTIVE $port/state'
+        wait_for 120 'grep -q "is Active" /run/answering.err && grep -q ACTIVE $port/state' ||
+            { tail -n 20 /run/answering.err /run/opensm.log >&2; false; }
         smpquery portinfo $(our_lid) 1
     """,
     "kernel asks": f"gsi-peer ask $(our_lid) {ROUNDS}",
