@@ -33,7 +33,7 @@ public:
         return {Device::open(simulation.open(node))};
     }
     bool step() noexcept override { return simulation.step(); }
-    Clock::Duration longest_sleep() noexcept override { return 0s; }
+    Clock::Duration longest_sleep(Clock::Duration /*idle_time*/) noexcept override { return 0s; }
     /// The console is the shell target's.
     std::string execute(const umad::Command& command) override { return std::string(command.line); }
 
