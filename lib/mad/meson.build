@@ -5,7 +5,6 @@ ibdk_parts += {'mad': files(
     'configurator_opa.cpp',
     'configurator_smp.cpp',
     'configurator_subnet.cpp',
-    'datagram_queue.cpp',
     'directed_route.cpp',
     'dispatcher.cpp',
     'mailroom.cpp',

@@ -1,10 +1,11 @@
 #include <ibdk/multicast.hpp>
 
 #include "lib/base/fail.hpp"
-#include "lib/mad/datagram_queue.hpp"
+#include "lib/qp/datagram_queue.hpp"
 #include "lib/wire/layout.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <utility>
 
@@ -31,6 +32,16 @@ std::string missing_key(Pkey pkey, const Port& port) {
 void check_mgid(const Gid& mgid) {
     if (mgid[0] != 0xff)
         reject("multicast endpoint: a group's GID starts with 0xff, not {:#04x}", mgid[0]);
+}
+
+DatagramQueue::Shape shape_of(const Device& device, const EndpointConfig& config) {
+    constexpr std::size_t largest_mtu = 4096;
+    const DeviceInfo& info = device.info();
+    if (config.depth == 0 || config.depth > info.limits.max_qp_wr)
+        reject("multicast endpoint: the depth is {}, and must be from 1 to {}", config.depth,
+               info.limits.max_qp_wr);
+    return {config.depth, largest_mtu, largest_mtu,
+            !config.receive_own && info.capabilities.block_multicast_loopback};
 }
 
 struct Group {
@@ -61,12 +72,14 @@ struct Endpoint::State {
           clock(owner.service().device().clock()),
           config(wanted),
           primary(wanted.primary.value_or(broadcast_gid(wanted.pkey))),
-          queue(owner.service().device(), port, wanted) {
+          queue(owner.service().device(), port.number(),
+                shape_of(owner.service().device(), wanted)) {
         groups[primary];
     }
 
     bool usable() const noexcept { return pkey_index && epoch == port.epoch(); }
 
+    bool faulted() const noexcept { return pkey_index && queue.faulted(); }
     void converge();
     void follow_key(std::optional<std::uint16_t> index);
     void register_groups();
@@ -81,6 +94,7 @@ struct Endpoint::State {
     EndpointConfig config;
     Gid primary;
     DatagramQueue queue;
+    Gid own_gid{};
     std::map<Gid, Group> groups;
     std::optional<sa::GroupParameters> inherited;  ///< by the further groups
     std::optional<std::uint16_t> pkey_index;       ///< while the QP runs
@@ -109,11 +123,12 @@ void Endpoint::State::converge() {
 }
 
 void Endpoint::State::follow_key(std::optional<std::uint16_t> index) {
-    if (index == pkey_index && !queue.faulted())
+    if (index == pkey_index && !faulted())
         return;
     stop();
+    own_gid = port.state()->gids.at(0);
     if (index)
-        queue.start(*index);
+        queue.start(*index, 0);  // the primary group will tell the Q_Key
     pkey_index = index;
 }
 
@@ -199,7 +214,7 @@ Endpoint::~Endpoint() = default;
 void Endpoint::poll() {
     State& state = *state_;
     state.queue.reap();
-    if ((!state.changed && state.epoch == state.port.epoch() && !state.queue.faulted()) ||
+    if ((!state.changed && state.epoch == state.port.epoch() && !state.faulted()) ||
         state.clock.now() < state.retry_at)
         return;
     try {
@@ -260,8 +275,11 @@ std::size_t Endpoint::send(const Gid& mgid,
     const std::size_t fitting =
         std::ranges::find_if(burst, [mtu](auto payload) { return payload.size() > mtu; }) -
         burst.begin();
-    const std::size_t taken = state.queue.send(
-        {&group.address, multicast_qpn, group.record->group.qkey}, burst.first(fitting));
+    const Destination to{&group.address, multicast_qpn, group.record->group.qkey};
+    state.queue.reap();
+    for (const auto payload : burst.first(std::min(fitting, state.queue.room())))
+        std::ranges::copy(payload, state.queue.queue(to, payload.size()));
+    const std::size_t taken = state.queue.flush();
     if (taken < burst.size())
         state.refusal = taken < fitting ? Refusal::queue_full : Refusal::bad_operands;
     return taken;
@@ -272,7 +290,27 @@ Refusal Endpoint::refusal() const noexcept {
 }
 
 std::size_t Endpoint::receive(std::span<Packet> out) noexcept {
-    return state_->usable() ? state_->queue.receive(out) : 0;
+    State& state = *state_;
+    if (!state.usable())
+        return 0;
+    state.queue.refill();
+    std::size_t count = 0;
+    for (const WorkCompletion& done : state.queue.receive(out.size())) {
+        state.queue.give_back(done);
+        if (done.status != IBV_WC_SUCCESS)
+            continue;
+        const std::byte* const payload = state.queue.payload(done);
+        ibv_grh grh{};
+        if ((done.flags & IBV_WC_GRH) != 0)
+            std::memcpy(&grh, payload - grh_size, sizeof grh);
+        const Gid mgid = grh.dgid.raw[0] == 0xff ? std::bit_cast<Gid>(grh.dgid) : Gid{};
+        // Not every adapter can block a QP's own multicast.
+        if (!state.config.receive_own && mgid != Gid{} && done.src_qpn == qpn() &&
+            std::bit_cast<Gid>(grh.sgid) == state.own_gid)
+            continue;
+        out[count++] = {{payload, done.byte_len - grh_size}, mgid, done.slid, done.src_qpn};
+    }
+    return count;
 }
 
 }  // namespace ibdk::multicast

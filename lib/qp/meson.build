@@ -1,4 +1,5 @@
 ibdk_parts += {'qp': files(
+    'datagram_queue.cpp',
     'device.cpp',
     'memory.cpp',
     'names.cpp',
