@@ -45,6 +45,7 @@ protected:
             .set(Hcr::out_param, iova(0))
             .set(Hcr::opcode, opcode)
             .set(Hcr::go, true)
+            .set(Hcr::event, ends_with_event)
             .set(Hcr::toggle, toggle = !toggle);
         for (std::size_t at = 0; at < Hcr::size; at += 4)
             bar0.write32(bar0::hcr + at, htobe32(wire::load_be32(&hcr.bytes()[at])));
@@ -91,6 +92,7 @@ protected:
     pci::Registers bar0 = function->map(0, 0, function->bar_size(0));
     pci::Registers bar2 = function->map(2, 0, function->bar_size(2));
     bool toggle = false;
+    bool ends_with_event = false;
 
 private:
     Iova base_ = function->map_dma(std::as_bytes(std::span(memory_)), true);
@@ -150,7 +152,7 @@ TEST_F(Mlx4Registers, ReservedEntriesMustBeBacked) {
 /// An open HCA with a CQ, and a UD QP in RTS whose WQEs have two chunks.
 class Mlx4Queues : public Mlx4Registers {
 protected:
-    static constexpr std::uint32_t cqn = 128, qpn = 64, uar_number = 128, stride = 128;
+    static constexpr std::uint32_t eqn = 28, cqn = 128, qpn = 64, uar_number = 128, stride = 128;
     static constexpr std::uint64_t cmpt = std::uint64_t{1} << 32;
     static constexpr std::uint64_t table(unsigned number) { return std::uint64_t{number} << 24; }
 
@@ -187,9 +189,11 @@ protected:
         simulation.configure_subnet();
     }
 
-    std::uint64_t list_in_mtt(std::size_t page) {
-        wire::store_be64(bytes(mtt_page_) + page * 8, iova(page) | mtt_present);
-        return page * 8;
+    std::uint64_t list_in_mtt(std::size_t page) { return list_in_mtt(page, iova(page)); }
+
+    std::uint64_t list_in_mtt(std::size_t entry, std::uint64_t address) {
+        wire::store_be64(bytes(mtt_page_) + entry * 8, address | mtt_present);
+        return entry * 8;
     }
 
     CqContext cq_context(std::uint64_t mtt) {
@@ -200,10 +204,11 @@ protected:
             .set(CqContext::db_rec_addr, Iova{iova(take_pages(1))});
     }
 
-    void start_qp(bool init_port = true) {
+    void start_qp(bool init_port = true, const QpContext& receiving = {}) {
         using Q = QpContext;
         QpMessage message;
-        message[QpMessage::context]
+        list_in_mtt(qp_page_ + 1);  // for a receive ring
+        (message[QpMessage::context] = receiving)
             .set(Q::st, ServiceType::ud)
             .set(Q::mtu, 5)
             .set(Q::log_sq_size, 5)
@@ -216,6 +221,20 @@ protected:
             ASSERT_EQ(run_with(step, qpn, message), Status::ok);
         if (init_port)
             run(Command::init_port, 1);
+    }
+
+    /// An EQ of two entries, which hears of the commands that end with an event.
+    void start_eq() {
+        const auto context = EqContext()
+                                 .set(EqContext::log_eq_size, 1)
+                                 .set(EqContext::mtt_base_addr, list_in_mtt(take_pages(1)));
+        ASSERT_EQ(run_with(Command::sw2hw_eq, eqn, context), Status::ok);
+        ASSERT_EQ(run(Command::map_eq, eqn, 1U << raw(connectx::EventType::command)), Status::ok);
+        ends_with_event = true;
+    }
+
+    void consume_events(std::uint32_t count) {
+        bar2.write32(uar::eq_doorbell(eqn), htobe32(count));
     }
 
     std::byte* wqe(unsigned index) { return bytes(qp_page_) + index * stride; }
@@ -254,7 +273,7 @@ protected:
 
 private:
     std::size_t cq_page_ = take_pages(1);
-    std::size_t qp_page_ = take_pages(1);
+    std::size_t qp_page_ = take_pages(2);
     std::size_t mtt_page_ = 0;
 };
 
@@ -278,6 +297,113 @@ TEST_F(Mlx4Queues, ACqOutlivesItsQpsAndTheHcaOutlivesBoth) {
     expect_violation("object-in-use");
     run(Command::close_hca);
     expect_violation("teardown-with-live-queues");
+}
+
+TEST_F(Mlx4Queues, OnlyRegistersThatExistAreWrittenAndNoUarIsRead) {
+    bar0.write32(0x100, 0);
+    expect_violation("bad-register");
+    bar0.write64(bar0::hcr, 0);
+    expect_violation("bad-register");
+    bar2.write32(uar_number * page_size + 0x100, 0);
+    expect_violation("bad-register");
+    bar2.read32(uar_number * page_size + uar::send_doorbell);
+    expect_violation("bad-register");
+}
+
+TEST_F(Mlx4Queues, AnEqHoldsOnlyAsManyEventsAsItHasEntries) {
+    start_eq();
+    run(Command::nop);
+    run(Command::nop);
+    consume_events(1);
+    run(Command::nop);
+    EXPECT_EQ(simulation.violation_count(), 0U);
+    run(Command::nop);
+    expect_violation("eq-overrun");
+}
+
+TEST_F(Mlx4Queues, NoEventOrCompletionIsConsumedBeforeItIsWritten) {
+    start_eq();
+    run(Command::nop);
+    consume_events(2);
+    expect_violation("consumer-index-ahead");
+
+    // A CQ's record is read when the CQ is resized.
+    ends_with_event = false;
+    const std::size_t record = take_pages(1);
+    const CqContext context =
+        cq_context(list_in_mtt(take_pages(1))).set(CqContext::db_rec_addr, Iova{iova(record)});
+    ASSERT_EQ(run_with(Command::sw2hw_cq, cqn + 1, context), Status::ok);
+    wire::store_be32(bytes(record), 1);
+    run_with(Command::modify_cq, cqn + 1, cq_context(list_in_mtt(take_pages(1))));
+    expect_violation("consumer-index-ahead");
+}
+
+TEST_F(Mlx4Queues, NoMoreReceivesArePostedThanTheRingHolds) {
+    const std::size_t record = take_pages(1);
+    start_qp(
+        true,
+        QpContext().set(QpContext::log_rq_size, 2).set(QpContext::db_rec_addr, Iova{iova(record)}));
+    wire::store_be32(bytes(record), 5);
+    run_with(Command::to_err_qp, qpn, QpMessage());  // flushing looks for them
+    expect_violation("receive-queue-overrun");
+}
+
+TEST_F(Mlx4Queues, AnSrqsWqeLinksToAnotherOfItsOwn) {
+    using connectx::DataSegment;
+    constexpr std::uint32_t srqn = 64, mpt = 256;
+    ASSERT_EQ(run_with(Command::sw2hw_mpt, mpt,
+                       MptEntry()
+                           .set(MptEntry::region, true)
+                           .set(MptEntry::physical, true)
+                           .set(MptEntry::local_write, true)
+                           .set(MptEntry::key, mpt)
+                           .set(MptEntry::length, UINT64_MAX)),
+              Status::ok);
+    const std::size_t ring_page = take_pages(1);
+    const std::size_t record = take_pages(1);
+    ASSERT_EQ(run_with(Command::sw2hw_srq, srqn,
+                       SrqContext()
+                           .set(SrqContext::log_srq_size, 2)
+                           .set(SrqContext::log_rq_stride, 1)
+                           .set(SrqContext::mtt_base_addr, list_in_mtt(ring_page))
+                           .set(SrqContext::db_rec_addr, Iova{iova(record)})),
+              Status::ok);
+    start_qp(true, QpContext().set(QpContext::has_srq, true).set(QpContext::srqn, srqn));
+    connectx::ReceiveHeader::at(bytes(ring_page)).set(connectx::ReceiveHeader::next_wqe_index, 4);
+    DataSegment::at(bytes(ring_page) + connectx::segment_size)
+        .set(DataSegment::byte_count, page_size)
+        .set(DataSegment::lkey, mpt << 8)
+        .set(DataSegment::addr, iova(take_pages(1)));
+    wire::store_be32(bytes(record), 2);
+
+    const auto send_to_self = [this](unsigned index) {
+        write_send(index);
+        DatagramSegment::at(wqe(index) + ControlSegment::size)
+            .set(DatagramSegment::dqp, Qpn{qpn})[DatagramSegment::av]
+            .set(AddressVector::rlid, Lid{1});
+        ring();
+        simulation.step();
+    };
+    send_to_self(0);
+    EXPECT_EQ(completions(), 2U);
+    EXPECT_EQ(simulation.violation_count(), 0U);
+    send_to_self(1);
+    expect_violation("srq-bad-link");
+}
+
+TEST_F(Mlx4Queues, ACqsRingStaysMappedUntilTheCqIsTakenBack) {
+    for (const bool taken_back : {true, false}) {
+        std::vector<Page> ring(1);
+        const auto memory = std::as_bytes(std::span(ring));
+        const Iova address = function->map_dma(memory, true);
+        ASSERT_EQ(run_with(Command::sw2hw_cq, cqn + 1, cq_context(list_in_mtt(500, raw(address)))),
+                  Status::ok);
+        if (taken_back)
+            run(Command::hw2sw_cq, cqn + 1);
+        function->unmap_dma(memory, address);
+        EXPECT_EQ(simulation.violation_count(), taken_back ? 0U : 1U);
+    }
+    expect_violation("dma-unmapped-in-use");
 }
 
 TEST_F(Mlx4Queues, ANewRingMustNotReadAsPosted) {
