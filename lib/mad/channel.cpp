@@ -198,6 +198,27 @@ bool Channel::wait_for_adapter() noexcept {
     });
 }
 
+// An mlx4 completion names its key by an index, which the driver looks up when it is polled. Those
+// that the next polls find may have come on the key that had the index before.
+void Channel::doubt_arrivals(std::shared_ptr<const PortState> before) noexcept {
+    if (!context_.device->info().capabilities.gsi_pkey_per_request || context_.omni_path)
+        return;
+    if (!earlier_port_)
+        earlier_port_ = std::move(before);
+    doubt_ends_at_ = receives_.progress() + receives_.depth();
+}
+
+/// Lost like this, as it could be on the wire, a request is not answered on another partition.
+void Channel::blank_doubtful(std::span<WorkCompletion> arrived) noexcept {
+    for (WorkCompletion& completion : arrived) {
+        const auto index = context_.state().pkeys.find(completion.pkey);
+        if (!index || earlier_port_->pkeys.at(*index).partition() != completion.pkey.partition())
+            completion.byte_len = grh_size;
+    }
+    if (receives_.progress() >= doubt_ends_at_)
+        earlier_port_.reset();
+}
+
 void Channel::quiesce() noexcept {
     if (!wait_for_adapter())
         qps_.stop_senders();

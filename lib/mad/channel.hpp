@@ -71,6 +71,8 @@ public:
     void reap() noexcept;
     /// Returns once the adapter will send nothing more of what it was given.
     void quiesce() noexcept;
+    /// The P_Key table of `before` is about to be rewritten.
+    void doubt_arrivals(std::shared_ptr<const PortState> before) noexcept;
 
     /// The oldest send if it has finished, or null.
     Outgoing* finished() noexcept {
@@ -81,7 +83,12 @@ public:
     std::size_t pop_quiet() noexcept;
 
     /// Polls receive completions, whose buffers stay valid until refill().
-    std::size_t receive(std::span<WorkCompletion> out) noexcept { return receives_.poll(out); }
+    std::size_t receive(std::span<WorkCompletion> out) noexcept {
+        const std::size_t count = receives_.poll(out);
+        if (earlier_port_) [[unlikely]]
+            blank_doubtful(out.first(count));
+        return count;
+    }
     /// What a completion brought, with the way back in `peer`. False, and counted, if no MAD.
     bool open(const WorkCompletion& completion, Arrival& arrival, Address& peer) noexcept;
     void refill() noexcept { qps_.refill(); }
@@ -103,6 +110,7 @@ private:
     void route() noexcept;
     Lane* lane_for(Outgoing& out) noexcept;
     void unroute() noexcept;
+    [[gnu::cold, gnu::noinline]] void blank_doubtful(std::span<WorkCompletion> arrived) noexcept;
     void post(Lane& lane) noexcept;
     [[gnu::cold, gnu::noinline]] void take_back(Lane& lane, std::size_t taken,
                                                 std::size_t offered) noexcept;
@@ -124,6 +132,9 @@ private:
     std::vector<Lane*> backlogged_;  ///< the lanes that have MADs waiting
     std::vector<Datagram> datagrams_;
     std::array<WorkCompletion, burst_size> completions_{};
+
+    std::shared_ptr<const PortState> earlier_port_;  ///< while arrivals may predate the table
+    std::uint64_t doubt_ends_at_ = 0;                ///< a value of ReceivePool::progress()
 
     Buffer memory_;
     std::shared_ptr<MemoryRegion> region_;

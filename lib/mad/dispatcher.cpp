@@ -206,8 +206,10 @@ bool Dispatcher::offer_to_adapter(Channel& channel, const Arrival& arrival,
     // changes, or it would leave on whichever partition takes the index.
     const bool sets_pkeys = sets(header, UMAD_SM_ATTR_PKEY_TABLE) ||
                             (context_.omni_path && sets(header, wire::opa::attribute::aggregate));
-    if (sets_pkeys)
+    if (sets_pkeys) {
         gsi_.quiesce();
+        gsi_.doubt_arrivals(context_.port.state());
+    }
 
     alignas(umad_hdr) std::array<std::byte, max_opa_mad_size> room{};
     const std::span answer(room.data(), full_size(header));
