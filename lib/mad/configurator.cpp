@@ -39,6 +39,10 @@ void wait_for_links(Services services) {
     const auto wait_for = [&](Clock::Duration timeout, const auto& condition) {
         wait_until(services.front()->device().clock(), timeout, [&] {
             poll_all(services);
+            // mlx4 raises no event for a link that comes up in Init.
+            for (const Service* service : services)
+                if (!has_link(service))
+                    service->port().refresh();
             return std::ranges::all_of(services, condition);
         });
     };
