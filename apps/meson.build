@@ -4,5 +4,6 @@ subdir('perf')
 subdir('serve')
 if get_option('sim')
     subdir('guest')
+    subdir('soak')
     subdir('bench')
 endif

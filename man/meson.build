@@ -19,6 +19,7 @@ if get_option('sim')
     pages += {
         'ibdk-fetch-kernel': [files('../usertools/ibdk-fetch-kernel'), 'fetch a guest kernel'],
         'ibdk-guest': [guest, 'boot Linux with simulated InfiniBand adapters'],
+        'ibdk-soak': [soak, 'push transactions through P_Key churn and link flaps'],
     }
 endif
 

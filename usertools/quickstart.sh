@@ -25,7 +25,7 @@ readonly clang_packages=(clang-19 libclang-rt-19-dev llvm-19 mold)
 
 usage() {
     cat <<EOF
-Usage: $program demo|test|bench|lint|fuzz|packages [OPTION...]
+Usage: $program demo|test|bench|soak|lint|fuzz|packages [OPTION...]
 
 Install the Debian packages that are missing (with sudo, unless you are root), build, and run.
 Without apt, the packages are listed for you to install.
@@ -33,6 +33,7 @@ Without apt, the packages are listed for you to install.
   demo   GSI traffic on 8 partitions between two simulated adapters; options go to ibdk-testpmd
   test   the unit tests, then the system tests; options go to pytest
   bench  the benchmarks; options, such as --json, go to ibdk-bench
+  soak   100 million transactions through P_Key churn and link flaps; options go to ibdk-soak
   lint   the formatter and the static checks; options go to usertools/lint.sh
   fuzz   each fuzz target for ten minutes; options go to usertools/fuzz.sh
 
@@ -151,6 +152,14 @@ bench)
     } >&2
     exec "$build_dir/apps/bench/ibdk-bench" "${@:2}"
     ;;
+soak)
+    {
+        install_packages "${build_packages[@]}"
+        configure false
+        build apps/soak/ibdk-soak
+    } >&2
+    exec "$build_dir/bin/ibdk-soak" "${@:2}"
+    ;;
 lint)
     {
         install_packages "${build_packages[@]}" "${test_packages[@]}" "${lint_packages[@]}"
@@ -169,7 +178,7 @@ packages)
     ;;
 -h | --help) usage ;;
 *)
-    say "say demo, test, bench, lint, fuzz or packages; see $program --help"
+    say "say demo, test, bench, soak, lint, fuzz or packages; see $program --help"
     exit 2
     ;;
 esac

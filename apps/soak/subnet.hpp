@@ -1,0 +1,45 @@
+// Two stations on a simulated fabric, the traffic between them, and what disturbs it.
+#pragma once
+
+#include <ibdk/sim.hpp>
+
+#include "apps/soak/station.hpp"
+
+#include <random>
+
+namespace ibdk::soak {
+
+class Subnet {
+public:
+    /// `simulation` has two hosts, and outlives this. At most `count` transactions are begun.
+    Subnet(sim::Simulation& simulation, Ledger& ledger, std::uint64_t count, std::uint64_t seed);
+
+    /// One round of traffic.
+    void run() { pump(count_); }
+    /// Waits until every transaction has ended, or long after all should have.
+    void drain();
+
+    /// Gives one port a new P_Key table, in which keys have gone, come and moved.
+    void churn_pkeys();
+    /// Pulls one cable, puts it back, and configures the subnet again.
+    void flap_link();
+
+private:
+    void pump(std::uint64_t limit);
+    void configure();
+    void choose_table(std::size_t host);
+    void find_paths();
+
+    sim::Simulation& simulation_;
+    Ledger& ledger_;
+    std::uint64_t count_;
+    std::mt19937_64 random_;
+    std::deque<Station> stations_;
+    std::vector<mad::Service*> services_;
+    std::array<std::vector<Pkey>, 2> tables_;
+    /// From each host to the other in turn, on each partition that both are in.
+    std::vector<mad::Address> paths_;
+    std::size_t next_path_ = 0;
+};
+
+}  // namespace ibdk::soak

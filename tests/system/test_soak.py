@@ -1,0 +1,65 @@
+"""A short soak on each driver, and ways in which one fails."""
+import json
+import os
+import pty
+import select
+import signal
+import subprocess
+
+import pytest
+
+ENDS = ("answered", "timed_out", "no_pkey", "failed")
+
+
+@pytest.mark.parametrize("chips", ["mlx5,mlx5", "mlx4,mlx4", "hfi1,hfi1", "mlx5:connectib,mlx4"])
+def test_every_transaction_is_accounted_for_through_churn_and_flaps(run, chips):
+    report = json.loads(run("ibdk-soak", "--sim", chips, "--count", 400_000, "--churn-every", 5000,
+                            "--flap-every", 30_000, "--json").stdout)
+    assert report["problems"] == []
+    assert report["sent"] == sum(report[end] for end in ENDS) == 400_000
+    assert report["pkey_changes"] >= 5 and report["link_flaps"] >= 3
+    assert report["timed_out"] > 0 and report["answered"] > 300_000
+
+
+def test_a_seed_gives_the_same_run(run):
+    def ends(seed):
+        report = json.loads(run("ibdk-soak", "--count", 100_000, "--churn-every", 2000,
+                                "--seed", seed, "--json").stdout)
+        return [report[end] for end in ENDS]
+
+    assert ends(1) == ends(1) != ends(2)
+
+
+def test_a_transaction_that_is_lost_with_no_disturbance_fails_the_run(run):
+    result = run("ibdk-soak", "--count", 100_000, "--loss", 0.2, "--json", status=1)
+    assert json.loads(result.stdout)["unexplained"] > 0
+    assert "went unanswered with no disturbance" in result.stderr
+
+
+@pytest.mark.parametrize("words, text", [
+    ("--sim mlx5", "name two adapters"), ("--sim mlx5,hfi1", "--sim"), ("--count 0", "--count")])
+def test_bad_usage_gets_one_line(run, words, text):
+    [line] = run("ibdk-soak", *words.split(), status=2).stderr.splitlines()
+    assert text in line
+
+
+def test_a_terminal_shows_progress_and_sigint_settles_the_account():
+    master, slave = pty.openpty()
+    # The terminal must be the process's own, with the process in its foreground.
+    with subprocess.Popen(["setsid", "--ctty", "ibdk-soak", "--count", str(10 ** 12), "--json"],
+                          stdin=slave, stderr=slave, stdout=subprocess.PIPE) as process:
+        try:
+            shown = b""
+            while b"flaps" not in shown:
+                assert select.select([master], [], [], 60)[0], shown
+                shown += os.read(master, 4096)
+            process.send_signal(signal.SIGINT)
+            report = json.loads(process.communicate(timeout=60)[0])
+        finally:
+            process.kill()
+            os.close(master)
+            os.close(slave)
+    assert process.returncode == 1
+    assert report["sent"] == sum(report[end] for end in ENDS) > 0
+    [problem] = report["problems"]
+    assert "the run was stopped" in problem
