@@ -5,7 +5,8 @@
 namespace ibdk::umad {
 namespace {
 
-constexpr std::size_t idle_ports_per_round = 4;
+/// Idle ports are out of the cache, so a round that has work to do looks at one only.
+constexpr std::size_t idle_ports_per_idle_round = 4;
 constexpr unsigned rounds_while_busy = 256;
 
 }  // namespace
@@ -31,7 +32,7 @@ std::size_t PortPoller::poll() noexcept {
         work += done;
     }
     std::erase_if(busy_, [](const ServedPort* port) { return port->busy_rounds == 0; });
-    return work + poll_idle(std::min(idle_ports_per_round, ports_.size()));
+    return work + poll_idle(std::min(work != 0 ? 1 : idle_ports_per_idle_round, ports_.size()));
 }
 
 std::size_t PortPoller::poll_idle(std::size_t count) noexcept {

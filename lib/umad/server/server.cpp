@@ -16,7 +16,9 @@ using namespace std::chrono_literals;
 constexpr Clock::Duration slice = 50us;
 /// How long it spins without work before it sleeps.
 constexpr Clock::Duration spin_time = 150us;
+/// Maintenance visits every open node, so with many it is rarer and takes the same share of time.
 constexpr Clock::Duration maintenance_period = 1ms;
+constexpr std::size_t nodes_per_period = 8;
 /// Spares a script's next command the adapter's bring-up.
 constexpr Clock::Duration node_linger = 2s;
 /// A port's queues take 6 MB, which is too much for each of hundreds of simulated hosts. Those
@@ -103,7 +105,7 @@ void Server::sleep(Clock::Duration idle_time) {
 }
 
 std::size_t Server::maintain(Clock::Duration now) {
-    next_maintenance_ = now + maintenance_period;
+    next_maintenance_ = now + maintenance_period * (1 + nodes_.size() / nodes_per_period);
     for (auto client = clients_.begin(); client != clients_.end();) {
         Client& current = *client++;
         if (const char* fault = current.session ? current.session->channel().fault() : nullptr) {
