@@ -90,8 +90,10 @@ def rows(context: Context, hosts: int = 11664) -> list[Row]:
                 for index, value in enumerate(values):
                     samples[side, index].append(value)
                     name, unit, _ = MEASURES[index]
-                    progress(f"{hosts:,} hosts in {side}, {name}: {value:.3g} {unit}")
+                    progress(f"{hosts:,} hosts in {side}, {name}: {value:.3g} {unit} "
+                             f"{placements[side][index]}".rstrip())
     return [Row(f"{hosts:,} hosts: {name}", unit, Figure(samples["ibdk", index]),
                 f"ibsim, {placements['ibsim'][index]}".rstrip(", "),
-                Figure(samples["ibsim", index]), target, placements["ibdk"][index], at_most=True)
+                Figure(samples["ibsim", index]), target, placements["ibdk"][index], at_most=True,
+                headline=True)
             for index, (name, unit, target) in enumerate(MEASURES)]

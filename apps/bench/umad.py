@@ -38,7 +38,7 @@ def compare(ours: Side, peer: Side, window: int, target: float) -> list[Row]:
     rates = interleave(rounds, lambda: ours.rate(here, window), lambda: peer.rate(there, window))
     name = "one at a time" if window == 1 else f"{window} outstanding"
     found = [Row(f"libibumad round trips, {name}", "per second", rates[0], against, rates[1],
-                 target, here)]
+                 target, here, headline=True)]
     if window == 1:
         samples = [(ours.run(here, "--latency")["latency_us"],
                     peer.run(there, "--latency")["latency_us"]) for _ in range(rounds)]
