@@ -39,11 +39,14 @@ std::size_t SendRing::lap_room() const noexcept {
 
 template <class Isa>
 std::size_t SendRing::put_run(Isa /*isa*/, std::span<const Datagram> burst) noexcept {
-    const std::size_t start = head_ & ring_.mask;
-    typename Isa::template HeaderWriter<header_layout> header(prepared_, head_);
+    // Copies, because stores to the ring could otherwise alias the members.
+    const std::uint32_t head = head_;
+    const std::uint32_t before = posted_;
+    const std::size_t start = head & ring_.mask;
+    typename Isa::template HeaderWriter<header_layout> header(prepared_, head);
     std::byte* wqe = ring_.block(start);
     Slot* slot = &slots_[start];
-    std::uint32_t posted = posted_;
+    std::uint32_t posted = before;
 
     for (const Datagram& datagram : burst) {
         if (!connectx::is_plain(datagram) || !header.serves(*datagram.to.ah)) [[unlikely]]
@@ -55,8 +58,9 @@ std::size_t SendRing::put_run(Isa /*isa*/, std::span<const Datagram> burst) noex
         slot += datagram_blocks;
     }
 
-    const std::uint32_t count = posted - std::exchange(posted_, posted);
-    head_ += count * datagram_blocks;
+    const std::uint32_t count = posted - before;
+    posted_ = posted;
+    head_ = head + count * datagram_blocks;
     if (count != 0)
         last_blocks_ = datagram_blocks;
     return count;

@@ -8,10 +8,17 @@
 namespace ibdk::connectx {
 
 struct Avx2 {
-    template <class Loop, class... Arguments>
+    template <class Loop, class Queue, class Entry, class... Rest>
     [[gnu::target("avx2,movbe"), gnu::flatten]] static std::size_t
-    run(Arguments... arguments) noexcept {
-        return Loop()(Avx2(), arguments...);
+    run(Queue& queue, std::span<Entry> burst, Rest... rest) noexcept {
+        return burst.size() == 1 ? Loop()(Avx2(), queue, burst.first(1), rest...)
+                                 : run_many<Loop, Queue, Entry, Rest...>(queue, burst, rest...);
+    }
+
+    template <class Loop, class Queue, class Entry, class... Rest>
+    [[gnu::target("avx2,movbe"), gnu::flatten, gnu::noinline]] static std::size_t
+    run_many(Queue& queue, std::span<Entry> burst, Rest... rest) noexcept {
+        return Loop()(Avx2(), queue, burst, rest...);
     }
 
     [[gnu::target("avx2")]] static void put_segment(std::byte* to, const ibv_sge& sge) noexcept {

@@ -25,7 +25,7 @@ struct Arrivals;
 struct CqeRun {
     /// Takes the entry that it is given, and those of the run after it: see cqe_runs.hpp. The span
     /// is not empty, and does not reach past the end of the CQ's ring.
-    using Loop = BurstLoop<const CqeRun&, const std::byte*, std::span<WorkCompletion>>;
+    using Loop = BurstLoop<const CqeRun, WorkCompletion, const std::byte*>;
 
     Loop take = nullptr;
     const Arrivals* qp = nullptr;

@@ -35,9 +35,9 @@ public:
         if (Format::needs_lookup(rings))
             return;
         if (rings.srq != nullptr)
-            choose_arrival_loop<Format, &Arrivals::srq>(rings.take_run);
+            rings.take_run = choose_arrival_loop<Format, &Arrivals::srq>();
         else if (rings.receive != nullptr)
-            choose_arrival_loop<Format, &Arrivals::receive>(rings.take_run);
+            rings.take_run = choose_arrival_loop<Format, &Arrivals::receive>();
     }
 
     void add_qp(std::uint32_t qpn, const Rings& rings) { qps_.insert(qpn, rings); }
@@ -97,7 +97,7 @@ protected:
         const std::size_t most = std::min<std::size_t>(out.size(), run_.end - consumer_index_);
         if (most == 0 || Format::run_key(cqe) != run_.key)
             return poll_rest(out, 0);
-        const std::size_t count = run_.take(run_, cqe.bytes().data(), out.first(most));
+        const std::size_t count = run_.take(run_, out.first(most), cqe.bytes().data());
         consume_up_to(consumer_index_ + count);
         return count == out.size() ? count : poll_rest(out, count);
     }
@@ -117,45 +117,45 @@ private:
         return count;
     }
 
-    [[gnu::noinline]] std::size_t take_any(std::span<WorkCompletion> out,
-                                           std::size_t count) noexcept {
+    /// The next entry is ready, and there is room for it.
+    [[gnu::noinline, gnu::flatten]] std::size_t take_any(std::span<WorkCompletion> out,
+                                                         std::size_t count) noexcept {
         std::uint32_t index = consumer_index_;
+        const Rings* qp = nullptr;
+        CqeRun::Loop loop = nullptr;
         do {
             const Cqe& cqe = entry(index);
-            if (Format::is_plain_arrival(last_byte(cqe)) && begin_run(index)) {
+            const std::uint8_t last = last_byte(cqe);
+            qp = qps_.find(cqe.get(Cqe::qpn));
+            std::size_t taken = 1;
+            if (qp != nullptr && Format::is_plain_send(last) && qp->send != nullptr &&
+                take_send(cqe, *qp, out[count])) {
+                loop = take_sends_;
+                ++count;
+            } else if (qp != nullptr && Format::is_plain_arrival(last) && qp->take_run != nullptr) {
+                loop = qp->take_run;
+                begin_run(index, qp, loop);
                 const std::size_t most =
                     std::min<std::size_t>(out.size() - count, run_.end - index);
-                const std::size_t run =
-                    run_.take(run_, cqe.bytes().data(), out.subspan(count, most));
-                count += run;
-                index += run;
+                taken = loop(run_, out.subspan(count, most), cqe.bytes().data());
+                count += taken;
             } else {
+                loop = nullptr;
                 count += decode(cqe, out[count]) ? 1 : 0;
-                ++index;
             }
+            index += taken;
         } while (count != out.size() && is_ready(index));
-        begin_run(index - 1);
+        begin_run(index - 1, qp, loop);
         consume_up_to(index);
         return count;
     }
 
-    /// Expects more like the entry at `index`. Returns false, and leaves a run that ends with the
-    /// entry, if it is of no plain kind.
-    bool begin_run(std::uint32_t index) noexcept {
-        const Cqe& cqe = entry(index);
-        const Rings* qp = qps_.find(cqe.get(Cqe::qpn));
-        const std::uint8_t last = last_byte(cqe);
-        run_.end = index + 1;
-        if (qp != nullptr && Format::is_plain_arrival(last) && qp->take_run != nullptr)
-            run_.take = qp->take_run;
-        else if (qp != nullptr && Format::is_plain_send(last) && qp->send != nullptr)
-            run_.take = take_sends<Format>;
-        else
-            return false;
+    /// Expects more like the entry at `index`, if there is a loop for them.
+    void begin_run(std::uint32_t index, const Rings* qp, CqeRun::Loop loop) noexcept {
+        run_.take = loop;
         run_.qp = qp;
-        run_.key = Format::run_key(cqe);
-        run_.end = (index | (size_ - 1)) + 1;
-        return true;
+        run_.key = Format::run_key(entry(index));
+        run_.end = (loop != nullptr ? index | (size_ - 1) : index) + 1;
     }
 
     /// Ends the requests that a stopped adapter has left, after those that it did complete.
@@ -189,7 +189,7 @@ private:
     }
 
     /// For any entry. Returns whether it is a completion for the application.
-    bool decode(const Cqe& cqe, WorkCompletion& completion) noexcept {
+    [[gnu::noinline]] bool decode(const Cqe& cqe, WorkCompletion& completion) noexcept {
         const std::uint32_t qpn = cqe.get(Cqe::qpn);
         const Rings* qp = qps_.find(qpn);
         if (qp == nullptr) [[unlikely]] {
@@ -236,6 +236,7 @@ private:
     CqeRun run_;
     driver::RecordPool::Record record_;
     driver::NumberMap<const Rings> qps_;
+    CqeRun::Loop take_sends_ = choose_send_loop<Format>();
 
     driver::Bus& bus_;
     driver::DmaBuffer ring_;

@@ -5,7 +5,20 @@
 
 namespace ibdk::connectx {
 
-/// Takes sends that went well and brought nothing back, which may be none.
+/// For the entry of a request that went well. Returns false, doing nothing, unless that was a send
+/// or a write, whose completion needs no more than its slot.
+template <class Cqe, class Rings>
+bool take_send(const Cqe& cqe, const Rings& qp, WorkCompletion& completion) noexcept {
+    static_assert(IBV_WC_SEND == 0 && IBV_WC_RDMA_WRITE == 1);
+    const std::uint16_t counter = cqe.get(Cqe::wqe_counter);
+    if (qp.send->slot(counter).opcode > IBV_WC_RDMA_WRITE) [[unlikely]]
+        return false;
+    const auto& slot = qp.send->complete(counter);
+    completion = {.wr_id = slot.wr_id, .opcode = slot.opcode, .qpn = qp.number};
+    return true;
+}
+
+/// Stops where take_send() does, which may be at once.
 template <class Format>
 std::size_t take_sends(const CqeRun& run, const std::byte* first,
                        std::span<WorkCompletion> out) noexcept {
@@ -13,14 +26,11 @@ std::size_t take_sends(const CqeRun& run, const std::byte* first,
     const auto& qp = static_cast<const typename Format::Rings&>(*run.qp);
     const std::byte* entry = first;
     std::size_t count = 0;
-    do {
-        const std::uint16_t counter = Cqe::at(entry).get(Cqe::wqe_counter);
-        if (qp.send->slot(counter).opcode > IBV_WC_RDMA_WRITE) [[unlikely]]
-            break;
-        const auto& slot = qp.send->complete(counter);
-        out[count] = {.wr_id = slot.wr_id, .opcode = slot.opcode, .qpn = qp.number};
+    while (take_send(Cqe::at(entry), qp, out[count]) && ++count != out.size()) {
         entry += Format::entry_size(run.entry_size);
-    } while (++count != out.size() && Format::run_key(Cqe::at(entry)) == run.key);
+        if (Format::run_key(Cqe::at(entry)) != run.key)
+            break;
+    }
     return count;
 }
 
@@ -44,14 +54,24 @@ std::size_t take_arrivals(Ring& ring, const CqeRun& run, const std::byte* first,
     return count;
 }
 
+template <class Format>
+CqeRun::Loop choose_send_loop() noexcept {
+    CqeRun::Loop loop = nullptr;
+    choose_loop(loop, [](auto /*isa*/, const CqeRun& run, auto out, const std::byte* first) {
+        return take_sends<Format>(run, first, out);
+    });
+    return loop;
+}
+
+/// `Ring` is the member of Arrivals that the QP receives through.
 template <class Format, auto Ring>
-void choose_arrival_loop(CqeRun::Loop& loop) noexcept {
+CqeRun::Loop choose_arrival_loop() noexcept {
+    CqeRun::Loop loop = nullptr;
     choose_loop(loop,
-                []<class Isa>(Isa /*isa*/, const CqeRun& run, const std::byte* first, auto out) {
-                    return for_one_or_many(out, [&](auto all) {
-                        return take_arrivals<Format, Isa>(*(run.qp->*Ring), run, first, all);
-                    });
+                []<class Isa>(Isa /*isa*/, const CqeRun& run, auto out, const std::byte* first) {
+                    return take_arrivals<Format, Isa>(*(run.qp->*Ring), run, first, out);
                 });
+    return loop;
 }
 
 }  // namespace ibdk::connectx

@@ -17,7 +17,7 @@ template <class Ring>
 class DatagramPoster {
 public:
     using Burst = std::span<const Datagram>;
-    using Loop = BurstLoop<Ring&, Burst, Refusal&>;
+    using Loop = BurstLoop<Ring, const Datagram, Refusal&>;
 
     static Loop choose(bool can_prepare) noexcept {
         Loop loop = [](Ring& ring, Burst burst, Refusal& refusal) noexcept {
@@ -25,14 +25,13 @@ public:
         };
         if (can_prepare)
             choose_loop(loop, [](auto isa, Ring& ring, Burst burst, Refusal& refusal) {
-                return for_one_or_many(burst,
-                                       [&](Burst all) { return post(isa, ring, all, refusal); });
+                return post(isa, ring, burst, refusal);
             });
         return loop;
     }
 
 private:
-    using PutRun = BurstLoop<Ring&, Burst>;
+    using PutRun = BurstLoop<Ring, const Datagram>;
 
     template <class Isa>
     static std::size_t post(Isa isa, Ring& ring, Burst burst, Refusal& refusal) noexcept {
@@ -47,7 +46,7 @@ private:
             return self.put_run(same, rest);
         };
         return post_rest(ring, burst, refusal, count,
-                         Isa::template run<decltype(again), Ring&, Burst>);
+                         Isa::template run_many<decltype(again), Ring, const Datagram>);
     }
 
     /// For a burst that is not one run, of which `count` are built already.

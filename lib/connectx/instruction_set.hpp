@@ -15,14 +15,15 @@ namespace ibdk::connectx {
 /// As in DPDK's own drivers, the EAL's option --force-max-simd-bitwidth can forbid it.
 bool may_use_avx2() noexcept;
 
-/// Makes `chosen` call `Loop()(Isa(), arguments...)`, where `Loop` is a lambda that captures
-/// nothing. Whatever that calls is compiled into it, unless it is marked noinline.
-template <class... Arguments, class Loop>
-void choose_loop(BurstLoop<Arguments...>& chosen, Loop /*loop*/) noexcept {
-    chosen = Scalar::run<Loop, Arguments...>;
+/// Makes `chosen` call `Loop()(Isa(), queue, burst, rest...)`, where `Loop` is a lambda that
+/// captures nothing. Whatever that calls is compiled into it, unless it is marked noinline. A burst
+/// of one gets a copy of the code to itself, from which the compiler drops the loop and its set-up.
+template <class Queue, class Entry, class... Rest, class Loop>
+void choose_loop(BurstLoop<Queue, Entry, Rest...>& chosen, Loop /*loop*/) noexcept {
+    chosen = Scalar::run<Loop, Queue, Entry, Rest...>;
 #ifdef __x86_64__
     if (may_use_avx2())
-        chosen = Avx2::run<Loop, Arguments...>;
+        chosen = Avx2::run<Loop, Queue, Entry, Rest...>;
 #endif
 }
 

@@ -16,8 +16,7 @@ ReceiveRing::ReceiveRing(const ReceiveGeometry& geometry, std::byte* wqes, std::
       qpn_(qpn) {
     if (geometry.stride == segment_size)
         choose_loop(post_, [](auto isa, ReceiveRing& ring, auto burst, Refusal& refusal) {
-            return for_one_or_many(burst,
-                                   [&](auto all) { return ring.post_buffers(isa, all, refusal); });
+            return ring.post_buffers(isa, burst, refusal);
         });
 }
 

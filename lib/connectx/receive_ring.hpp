@@ -78,7 +78,7 @@ private:
     void sign(std::byte* wqe, std::size_t used, std::uint16_t index) const noexcept;
     void publish(std::size_t count) noexcept;
 
-    BurstLoop<ReceiveRing&, std::span<const Receive>, Refusal&> post_;
+    BurstLoop<ReceiveRing, const Receive, Refusal&> post_;
     std::byte* wqes_;
     std::byte* record_;
     std::unique_ptr<std::uint64_t[]> wr_ids_;

@@ -7,9 +7,17 @@
 namespace ibdk::connectx {
 
 struct Scalar {
-    template <class Loop, class... Arguments>
-    [[gnu::flatten]] static std::size_t run(Arguments... arguments) noexcept {
-        return Loop()(Scalar(), arguments...);
+    template <class Loop, class Queue, class Entry, class... Rest>
+    [[gnu::flatten]] static std::size_t run(Queue& queue, std::span<Entry> burst,
+                                            Rest... rest) noexcept {
+        return burst.size() == 1 ? Loop()(Scalar(), queue, burst.first(1), rest...)
+                                 : run_many<Loop, Queue, Entry, Rest...>(queue, burst, rest...);
+    }
+
+    template <class Loop, class Queue, class Entry, class... Rest>
+    [[gnu::flatten, gnu::noinline]] static std::size_t
+    run_many(Queue& queue, std::span<Entry> burst, Rest... rest) noexcept {
+        return Loop()(Scalar(), queue, burst, rest...);
     }
 
     static void put_segment(std::byte* to, const ibv_sge& sge) noexcept {

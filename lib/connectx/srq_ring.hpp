@@ -73,7 +73,7 @@ private:
     template <class Request>
     std::size_t post_lists(std::span<const Request> burst, Refusal& refusal) noexcept;
 
-    BurstLoop<SrqRing&, std::span<const Receive>, Refusal&> post_;
+    BurstLoop<SrqRing, const Receive, Refusal&> post_;
     std::unique_ptr<std::uint64_t[]> wr_ids_;
     Entries entries_;
     std::byte* record_;
