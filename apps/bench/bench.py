@@ -10,6 +10,7 @@ import gsi_instructions
 import nodes
 import subnet
 import umad
+import message_cost
 from figures import Row, table
 from programs import Context, Failure, progress
 
@@ -20,6 +21,7 @@ BENCHMARKS: dict[str, Callable[[Context], list[Row]]] = {
     "umad": umad.rows,
     "subnet": subnet.rows,
     "nodes": nodes.rows,
+    "messages": message_cost.rows,
 }
 
 

@@ -1,8 +1,11 @@
 # The benchmarks run from the build directory, and are not installed.
 executable('ibdk-umad-rate', 'umad_rate.cpp', dependencies: [app_common, dependency('libibumad')])
-messages_workload = static_library('messages-workload', 'messages/workload.cpp', dependencies: app_common)
+messages_workload = static_library('messages-workload', 'messages/workload.cpp',
+    dependencies: app_common)
 executable('ibdk-message-cost', 'messages/through_ibdk.cpp',
     link_with: messages_workload, dependencies: [app_adapters, dpdk])
+executable('ibdk-driver-time', 'messages/driver_time.cpp',
+    link_with: messages_workload, dependencies: [app_common, ibdk_sim, dpdk])
 executable('verbs-message-cost', 'messages/through_verbs.cpp',
     link_with: messages_workload,
     dependencies: [app_common, dependency('libibverbs', include_type: 'system')],

@@ -54,7 +54,7 @@ struct End {
         require(ibv_query_port(context.get(), 1, &port), "query port");
         if (port.state != IBV_PORT_ACTIVE)
             failed(ENETDOWN, name.c_str());
-        create_cq(settings.extended_poll, workload.window);
+        create_cq(settings.extended_poll, workload.cq_size());
 
         ibv_qp_init_attr_ex attr{.send_cq = cq.get(),
                                  .recv_cq = cq.get(),
@@ -147,9 +147,7 @@ public:
         return poll<true>(far_, &received_[at], most);
     }
 
-    std::size_t poll_sends(std::size_t at, std::size_t most) {
-        return poll<false>(near_, &sent_[at], most);
-    }
+    std::size_t poll_send(std::size_t at) { return poll<false>(near_, &sent_[at], 1); }
 
     /// A transport that runs in the kernel needs the processor.
     static void idle(Stopwatch& /*stopwatch*/) noexcept { sched_yield(); }

@@ -5,6 +5,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <span>
@@ -28,6 +29,7 @@ struct Workload {
     void settle();
 
     bool is_signalled(std::uint32_t message) const noexcept { return (message + 1) % burst == 0; }
+    std::uint32_t cq_size() const noexcept { return std::max(window, 256U); }
     std::uint32_t receive_size() const noexcept { return size + (reliable ? 0 : sizeof(ibv_grh)); }
     std::uint32_t slot_size() const noexcept { return (receive_size() + 63) & ~63U; }
     std::size_t memory_size() const noexcept { return std::size_t{3} * count * slot_size(); }
@@ -94,34 +96,47 @@ struct Result {
 
 /// One sample, without its preparation and checks. `Path` has:
 /// - post_receives(slot) and post_sends(message), which post a burst from there on;
-/// - poll_receives(at, most) and poll_sends(at, most), which keep completions from place `at` on;
+/// - poll_receives(at, most) and poll_send(at), which keep completions from place `at` on;
 /// - idle(stopwatch), for after a poll that found nothing.
 template <class Path>
-[[gnu::noinline]] void exchange(const Workload workload, Path& path, std::uint32_t next_slots,
+[[gnu::noinline]] void exchange(const Workload workload, Path& path, std::size_t next_slots,
                                 Stopwatch& stopwatch, Result& result) {
-    const auto progress = [&](std::size_t polled) {
-        if (polled == 0) [[unlikely]] {
-            if (++result.empty_polls % 1024 == 0)
-                stopwatch.check_patience();
-            path.idle(stopwatch);
-        }
-        return polled;
+    const auto idle = [&]() __attribute__((cold, noinline)) {
+        if (++result.empty_polls % 1024 == 0)
+            stopwatch.check_patience();
+        path.idle(stopwatch);
     };
-    std::size_t posted = 0;
-    std::size_t signalled = 0;
-    std::size_t sent = 0;
-    std::size_t received = 0;
-    while (posted < workload.count) {
-        for (const std::size_t end = posted + workload.window; posted < end; ++signalled) {
-            path.post_receives(next_slots + posted);
-            path.post_sends(posted);
-            posted += workload.burst;
+    const std::size_t burst = workload.burst;
+    const auto post = [&](std::size_t first) {
+        path.post_receives(next_slots + first);
+        path.post_sends(first);
+    };
+    const auto await = [&](std::size_t first, std::size_t number) {
+        for (std::size_t missing = burst;;) {
+            const std::size_t polled = path.poll_receives(first + burst - missing, missing);
+            if (polled == missing) [[likely]]
+                break;
+            missing -= polled;
+            if (polled == 0)
+                idle();
         }
-        while (received < posted)
-            received += progress(path.poll_receives(
-                received, std::min<std::size_t>(workload.burst, posted - received)));
-        while (sent < signalled)
-            sent += progress(path.poll_sends(sent, signalled - sent));
+        while (path.poll_send(number) == 0) [[unlikely]]
+            idle();
+    };
+
+    // The counted case has a loop to itself, so that little of the count is this function's.
+    if (workload.window == burst) {
+        for (std::size_t first = 0, number = 0; first != workload.count; first += burst, ++number) {
+            post(first);
+            await(first, number);
+        }
+        return;
+    }
+    for (std::size_t start = 0, number = 0; start != workload.count; start += workload.window) {
+        for (std::size_t first = start; first != start + workload.window; first += burst)
+            post(first);
+        for (std::size_t first = start; first != start + workload.window; first += burst)
+            await(first, number++);
     }
 }
 

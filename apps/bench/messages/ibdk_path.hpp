@@ -1,0 +1,198 @@
+// The workload through ibdk's public API.
+#pragma once
+
+#include <ibdk/buffer.hpp>
+#include <ibdk/device.hpp>
+
+#include "apps/bench/messages/workload.hpp"
+
+#include <malloc.h>
+#include <rte_malloc.h>
+
+namespace ibdk::bench {
+
+/// What the process has taken from the C library's heap and from DPDK's.
+inline std::size_t allocated_bytes() {
+    const struct mallinfo2 heap = mallinfo2();
+    std::size_t bytes = heap.uordblks + heap.hblkhd;
+    for (int node = 0; node < RTE_MAX_NUMA_NODES; ++node)
+        if (rte_malloc_socket_stats stats{}; rte_malloc_get_socket_stats(node, &stats) == 0)
+            bytes += stats.heap_allocsz_bytes;
+    return bytes;
+}
+
+struct QueueOptions {
+    std::uint32_t pairs = 1;
+    std::uint32_t depth = 64;
+
+    void add_to(app::CommandLine& line) {
+        line.number("--qps", "N", pairs, "Pairs of QPs, which bursts take in turn (1)", 1, 8192);
+        line.number("--depth", "N", depth, "The least size of each queue in use (64)", 1, 8192);
+    }
+
+    void check(const Workload& workload) const {
+        if (workload.count / workload.burst % pairs != 0)
+            app::bad_usage("--count must be a multiple of --burst times --qps");
+    }
+};
+
+/// For adapters that are simulated in this process.
+struct Models {
+    std::function<void(bool)> hold_doorbells = [](bool /*holding*/) {};
+    std::function<void()> work;  ///< its time is left out
+};
+
+/// The senders, or the receivers.
+struct End {
+    End(Device& device, const Buffer& memory, std::uint32_t completions)
+        : device(device),
+          port(device.port(1).state()),
+          pd(device.create_pd()),
+          region(pd->register_memory(memory.bytes(), IBV_ACCESS_LOCAL_WRITE)),
+          cq(device.create_cq(completions)) {
+        if (port->attr.state != IBV_PORT_ACTIVE)
+            throw std::runtime_error(device.info().name + " is not Active: try --configure-subnet");
+    }
+
+    void add_qp(const Workload& workload, std::uint32_t sends, std::uint32_t receives) {
+        qps.push_back(device.create_qp({.type = workload.reliable ? QpType::rc : QpType::ud,
+                                        .pd = pd,
+                                        .send_cq = cq,
+                                        .recv_cq = cq,
+                                        .cap = {sends, receives, 1, 1}}));
+    }
+
+    void connect(const Workload& workload, const End& peer) const {
+        const ibv_mtu mtu = std::min({port->attr.active_mtu, peer.port->attr.active_mtu});
+        for (std::size_t index = 0; index < qps.size(); ++index)
+            for (const auto& [attr, mask] :
+                 transitions(workload, std::min(mtu, IBV_MTU_4096), peer.port->attr.lid,
+                             raw(peer.qps[index]->number())))
+                qps[index]->modify(attr, mask);
+    }
+
+    Device& device;
+    std::shared_ptr<const PortState> port;
+    std::shared_ptr<ProtectionDomain> pd;
+    std::shared_ptr<MemoryRegion> region;
+    std::shared_ptr<CompletionQueue> cq;
+    std::vector<std::shared_ptr<QueuePair>> qps;
+};
+
+/// Bursts take the pairs of QPs in turn. `Send` is Datagram or SendRequest.
+template <class Send>
+class IbdkPath {
+public:
+    IbdkPath(Device& near, Device& far, const Workload& workload, const QueueOptions& queues,
+             const Models& models)
+        : let_models_work_(models.work),
+          burst_(workload.burst),
+          memory_(workload.memory_size(), near.info().numa_node),
+          near_(near, memory_, workload.cq_size()),
+          far_(far, memory_, workload.cq_size()),
+          path_{.dlid = far_.port->lid()},
+          sent_(workload.count / workload.burst),
+          received_(workload.count) {
+        const std::uint32_t pairs = queues.pairs;
+        const auto share = [&](std::uint32_t messages) {
+            return std::max(queues.depth, (messages / burst_ + pairs - 1) / pairs * burst_);
+        };
+        const std::size_t before = allocated_bytes();
+        for (std::uint32_t pair = 0; pair < pairs; ++pair) {
+            near_.add_qp(workload, share(workload.window), 1);
+            far_.add_qp(workload, 1, share(workload.count + workload.window));
+        }
+        near_.connect(workload, far_);
+        far_.connect(workload, near_);
+        bytes_per_qp_ = (allocated_bytes() - before) / (std::size_t{2} * pairs);
+        describe(workload);
+    }
+
+    void post_receives(std::size_t slot) {
+        QueuePair& qp = *receivers_[slot];
+        if (qp.post_receive(std::span<const Receive>(&receives_[slot], burst_)) != burst_)
+            refused(qp);
+    }
+
+    void post_sends(std::size_t message) {
+        QueuePair& qp = *senders_[message];
+        if (qp.post_send(std::span<const Send>(&sends_[message], burst_)) != burst_)
+            refused(qp);
+    }
+
+    std::size_t poll_receives(std::size_t at, std::size_t most) noexcept {
+        return far_.cq->poll_burst({&received_[at], most});
+    }
+
+    std::size_t poll_send(std::size_t at) noexcept { return near_.cq->poll_burst({&sent_[at], 1}); }
+
+    void idle(Stopwatch& stopwatch) {
+        if (let_models_work_)
+            stopwatch.leave_out(let_models_work_);
+    }
+
+    std::byte* memory() const noexcept { return memory_.data(); }
+    std::vector<Outcome> sent() const { return outcomes_of(sent_); }
+    std::vector<Outcome> received() const { return outcomes_of(received_); }
+    std::size_t bytes_per_qp() const noexcept { return bytes_per_qp_; }
+
+private:
+    [[noreturn]] static void refused(const QueuePair& qp) {
+        throw std::runtime_error(fmt::format("a post was refused: {}", to_string(qp.refusal())));
+    }
+
+    void describe(const Workload& workload) {
+        const auto pair_of = [&](std::uint32_t slot) {
+            return slot % workload.count / burst_ % near_.qps.size();
+        };
+        for (std::uint32_t slot = 0; slot < 2 * workload.count; ++slot) {
+            receives_.push_back({far_.region->sge(workload.receive_buffer(memory(), slot)), slot});
+            receivers_.push_back(far_.qps[pair_of(slot)].get());
+        }
+        buffers_.reserve(workload.count);
+        for (std::uint32_t message = 0; message < workload.count; ++message) {
+            buffers_.push_back(near_.region->sge(workload.send_buffer(memory(), message)));
+            const std::uint16_t flags = workload.is_signalled(message) ? IBV_SEND_SIGNALED : 0;
+            if constexpr (std::is_same_v<Send, Datagram>)
+                sends_.push_back({.buffer = buffers_.back(),
+                                  .wr_id = message,
+                                  .to = {&path_, receivers_[message]->number(), workload_qkey},
+                                  .flags = flags});
+            else
+                sends_.push_back(
+                    {.wr_id = message, .sg_list = {&buffers_.back(), 1}, .flags = flags});
+            senders_.push_back(near_.qps[pair_of(message)].get());
+        }
+    }
+
+    std::function<void()> let_models_work_;
+    std::uint32_t burst_;
+    Buffer memory_;
+    End near_;
+    End far_;
+    AddressHandle path_;
+    std::size_t bytes_per_qp_ = 0;
+    std::vector<ibv_sge> buffers_;
+    std::vector<Send> sends_;
+    std::vector<QueuePair*> senders_;
+    std::vector<Receive> receives_;
+    std::vector<QueuePair*> receivers_;
+    std::vector<WorkCompletion> sent_;
+    std::vector<WorkCompletion> received_;
+};
+
+/// Returns the report as JSON.
+inline std::string measure_ibdk(Device& near, Device& far, const Workload& workload,
+                                const QueueOptions& queues, const Models& models) {
+    const auto report = [&](auto path) {
+        models.hold_doorbells(true);
+        const Result result = measure(workload, path);
+        models.hold_doorbells(false);
+        return fmt::format(R"({{{}, "bytes_per_qp": {}}})", result.json_members(),
+                           path.bytes_per_qp());
+    };
+    return workload.reliable ? report(IbdkPath<SendRequest>(near, far, workload, queues, models))
+                             : report(IbdkPath<Datagram>(near, far, workload, queues, models));
+}
+
+}  // namespace ibdk::bench

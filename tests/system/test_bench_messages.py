@@ -1,0 +1,25 @@
+"""That the benchmark of UD messages runs. How fast anything is does not matter here."""
+import json
+
+import pytest
+
+
+def test_every_row_is_measured_in_the_guest_and_on_the_host(run, build_dir):
+    rows = json.loads(run(build_dir / "apps/bench/ibdk-bench", "--only", "messages", "--rounds", 1,
+                          "--seconds", 0.01, "--json", timeout=900).stdout)
+    assert [(row["name"], row["target"]) for row in rows if row["against"] == "rdma-core"] == [
+        ("UD message on mlx5, burst 32", 0.25),
+        ("UD message on mlx5, burst 1", 0.5),
+        ("UD message on mlx4, burst 32", 0.4),
+    ]
+    assert {row["unit"] for row in rows} == {"instructions", "KiB", "ns"}
+    assert all(row["ours"] > 0 and row["peer"] > 0 for row in rows)
+
+
+@pytest.mark.parametrize("options, status, complaint", [
+    ("--burst 3", 2, "must be a multiple"),
+    ("--qps 3", 2, "must be a multiple"),
+])
+def test_work_that_cannot_be_done_gives_no_figure(run, build_dir, options, status, complaint):
+    result = run(build_dir / "apps/bench/ibdk-driver-time", *options.split(), status=status)
+    assert complaint in result.stderr and result.stdout == ""
