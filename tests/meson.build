@@ -24,6 +24,7 @@ subdir('mad')
 subdir('demux')
 subdir('faults')
 subdir('poll')
+subdir('perf')
 subdir('umad')
 foreach name, suite : unit_tests
     test(name,

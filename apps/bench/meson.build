@@ -10,6 +10,12 @@ executable('verbs-message-cost', 'messages/through_verbs.cpp',
     link_with: messages_workload,
     dependencies: [app_common, dependency('libibverbs', include_type: 'system')],
 )
+executable('ibdk-copy-crc', 'copy_crc.cpp',
+    dependencies: [app_common, ibdk, dependency('libisal')],
+)
+executable('ibdk-udp-latency', 'udp_latency.cpp', '../perf/pattern.cpp', '../perf/samples.cpp',
+    dependencies: [app_common, ibdk],
+)
 configure_file(input: 'ibdk-bench.in', output: 'ibdk-bench', configuration: {
     'VERSION': meson.project_version(),
     'SOURCE': meson.current_source_dir(),

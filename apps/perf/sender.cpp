@@ -3,8 +3,14 @@
 #include "apps/perf/pattern.hpp"
 #include "lib/base/fail.hpp"
 
+#include <bit>
+#include <utility>
+
 namespace ibdk::perf {
 namespace {
+
+/// A turn takes this many completions, and starts no burst once it has posted as many messages.
+constexpr std::size_t messages_per_turn = 64;
 
 Opcode opcode_of(const Plan& plan) noexcept {
     switch (plan.operation) {
@@ -23,6 +29,7 @@ Sender::Sender(const Endpoint& endpoint)
       plan_(endpoint.plan()),
       plain_datagrams_(plan_.transport == Transport::ud && !plan_.numbered()),
       lanes_(plan_.qps),
+      queue_(std::bit_ceil(plan_.qps)),
       post_times_(plan_.qps * plan_.tx_depth),
       datagrams_(plan_.burst),
       requests_(plan_.burst),
@@ -34,25 +41,34 @@ Sender::Sender(const Endpoint& endpoint)
                                .atomic = &operands_[position]};
 }
 
+void Sender::queue_if_ready(std::size_t lane) noexcept {
+    Progress& progress = lanes_[lane];
+    if (room(progress) != 0 && !std::exchange(progress.queued, true))
+        queue_[queue_tail_++ & (queue_.size() - 1)] = lane;
+}
+
 std::size_t Sender::post(std::uint64_t limit, Clock::Duration now) {
+    if (std::exchange(limit_, limit) != limit)
+        for (std::size_t lane = 0; lane < lanes_.size(); ++lane)
+            queue_if_ready(lane);
+
     const std::uint64_t before = posted_;
-    for (std::size_t lane = 0; lane < lanes_.size() && tally_.errors == 0; ++lane) {
-        const Progress& progress = lanes_[lane];
-        const std::uint64_t end =
-            std::min({limit, progress.posted + plan_.burst, progress.ended + plan_.tx_depth});
-        if (end > progress.posted)
-            post_burst(lane, end - progress.posted, limit, now);
+    for (const std::size_t end = queue_tail_;
+         queue_head_ != end && posted_ - before < messages_per_turn && tally_.errors == 0;) {
+        const std::size_t lane = queue_[queue_head_++ & (queue_.size() - 1)];
+        lanes_[lane].queued = false;
+        post_burst(lane, std::min<std::size_t>(room(lanes_[lane]), plan_.burst), now);
+        queue_if_ready(lane);
     }
     return posted_ - before;
 }
 
-void Sender::post_burst(std::size_t lane, std::size_t count, std::uint64_t limit,
-                        Clock::Duration now) {
+void Sender::post_burst(std::size_t lane, std::size_t count, Clock::Duration now) {
     Progress& progress = lanes_[lane];
     for (std::size_t position = 0; position < count; ++position) {
         const std::uint64_t number = progress.posted++;
         std::uint16_t flags = plan_.sends_inline() ? IBV_SEND_INLINE : 0;
-        if (progress.posted - progress.signalled == plan_.cq_mod || progress.posted == limit) {
+        if (progress.posted - progress.signalled == plan_.cq_mod || progress.posted == limit_) {
             flags |= IBV_SEND_SIGNALED;
             progress.signalled = progress.posted;
             post_time(lane, number) = now;
@@ -95,7 +111,7 @@ void Sender::describe(std::size_t position, std::size_t lane, std::uint64_t numb
 }
 
 std::size_t Sender::poll(Clock::Duration now, Samples* samples) {
-    std::array<WorkCompletion, 64> burst;
+    std::array<WorkCompletion, messages_per_turn> burst;
     const std::size_t count = endpoint_.send_cq().poll_burst(burst);
     for (const WorkCompletion& completion : std::span(burst).first(count)) {
         const std::size_t lane = completion.wr_id / max_count;
@@ -113,6 +129,7 @@ std::size_t Sender::poll(Clock::Duration now, Samples* samples) {
         tally_.done += good_end - progress.ended;
         ended_ += number + 1 - progress.ended;
         progress.ended = number + 1;
+        queue_if_ready(lane);
         if (!good)
             tally_.add_error(
                 fmt::format("message {} failed: {}", number, ibdk::to_string(completion.status)));

@@ -4,14 +4,16 @@
 #include "apps/perf/endpoint.hpp"
 #include "apps/perf/samples.hpp"
 
+#include <algorithm>
+
 namespace ibdk::perf {
 
 class Sender {
 public:
     explicit Sender(const Endpoint& endpoint);
 
-    /// Posts a burst on each QP that has room and has posted fewer than `limit` messages, and
-    /// returns how many in all. After an error it posts no more.
+    /// Posts a burst on each of the next few QPs that have room and have posted fewer than `limit`
+    /// messages, and returns how many in all. After an error it posts no more.
     std::size_t post(std::uint64_t limit, Clock::Duration now);
     /// Takes completions, and adds to `samples` the time since each was posted.
     std::size_t poll(Clock::Duration now, Samples* samples = nullptr);
@@ -25,9 +27,14 @@ private:
         std::uint64_t posted = 0;
         std::uint64_t ended = 0;
         std::uint64_t signalled = 0;
+        bool queued = false;
     };
 
-    void post_burst(std::size_t lane, std::size_t count, std::uint64_t limit, Clock::Duration now);
+    std::size_t room(const Progress& progress) const noexcept {
+        return std::min(limit_, progress.ended + plan_.tx_depth) - progress.posted;
+    }
+    void queue_if_ready(std::size_t lane) noexcept;
+    void post_burst(std::size_t lane, std::size_t count, Clock::Duration now);
     void describe(std::size_t position, std::size_t lane, std::uint64_t number,
                   std::uint16_t flags) noexcept;
     void verify(std::size_t lane, std::uint64_t number);
@@ -39,6 +46,11 @@ private:
     const Plan& plan_;
     bool plain_datagrams_;
     std::vector<Progress> lanes_;
+    // The lanes that have room, in a ring, so that a turn costs the same however many there are.
+    std::vector<std::uint32_t> queue_;
+    std::size_t queue_head_ = 0;
+    std::size_t queue_tail_ = 0;
+    std::uint64_t limit_ = 0;
     std::vector<Clock::Duration> post_times_;
     std::uint64_t posted_ = 0;
     std::uint64_t ended_ = 0;
