@@ -37,6 +37,8 @@ inline Lid source_lid(const AddressHandle& ah, const PortView& port) noexcept {
     return static_cast<Lid>(raw(port.base_lid) | (ah.src_path_bits & ((1U << port.lmc) - 1)));
 }
 
+wire::Service service_of(QpType type) noexcept;
+
 struct Context {
     Context(Host& host, const Config& config, ibv_qp_state& state, Counters& counters) noexcept
         : host(host), config(config), state(state), counters(counters) {}
@@ -51,6 +53,8 @@ struct Context {
     bool receive_is_open = false;
     bool raised_established = false;
     bool raised_last_wqe = false;
+    /// The port's own key for the latest packet that admit() took.
+    Pkey admitting_pkey{};
 
     bool sends() const noexcept { return state == IBV_QPS_RTS || state == IBV_QPS_SQD; }
     bool receives() const noexcept { return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE; }
@@ -59,11 +63,21 @@ struct Context {
     std::uint32_t packets_for(std::uint64_t length) const noexcept {
         return length == 0 ? 1 : ((length - 1) >> (7 + attr.path_mtu)) + 1;
     }
-    wire::Service service() const noexcept;
+    wire::Service service() const noexcept { return service_; }
 
     /// Starts a packet to the connected peer. The P_Key, QP and migration bit are filled in here.
     wire::PacketBuilder start_packet(std::byte* buffer, wire::BaseHeader base,
-                                     std::size_t payload_size) const noexcept;
+                                     std::size_t payload_size) noexcept;
+    /// Whether packets with this opcode have only an LRH and a BTH before their payload.
+    bool is_bare(wire::PacketOpcode opcode) const noexcept {
+        return attr.ah_attr.is_global == 0 &&
+               wire::packet_formats[raw(opcode)].header_size == wire::Bth::size;
+    }
+    /// A shorter start_packet() for those, which most data travels in. Returns the packet's size.
+    std::size_t start_bare_packet(std::byte* buffer, const wire::BaseHeader& base,
+                                  std::size_t payload_size) noexcept;
+    /// The next packet looks its path up anew. The port may change between two calls of progress().
+    void forget_path() noexcept { path_is_known_ = false; }
     /// Checks that a packet is the connected peer's, and follows that peer to the alternate path.
     Verdict admit(const wire::PacketView& packet, std::uint8_t port) noexcept;
     /// Makes the alternate path the primary one.
@@ -90,6 +104,21 @@ struct Context {
         note_unreliable(status);
         host.complete_send(work, status);
     }
+
+private:
+    void look_up_path() noexcept;
+    Verdict check_path(const wire::PacketView& packet, std::uint8_t port, const ibv_ah_attr& path,
+                       std::uint16_t pkey_index) noexcept;
+    Verdict admit_migration(const wire::PacketView& packet, std::uint8_t port) noexcept;
+
+    const wire::Service service_ = service_of(config.type);
+    bool path_is_known_ = false;
+    Pkey pkey_{};
+    // The fields of a bare packet's headers that do not change, in the host's byte order.
+    std::uint64_t bare_lrh_ = 0;
+    std::uint64_t bare_bth_ = 0;
+    wire::Route route_;
+    wire::Grh grh_;
 };
 
 /// One of the transport services.

@@ -14,13 +14,13 @@ Outcome Reassembly::take(Context& qp, const wire::PacketView& packet) noexcept {
                           : Kind::send;
     const std::size_t size = packet.payload().size();
     if (kind_ != (format.starts_message ? Kind::none : kind) ||
-        (format.ends_message ? size > qp.mtu_bytes() : size != qp.mtu_bytes()))
+        (format.ends_message ? size > qp.mtu_bytes() : size != qp.mtu_bytes())) [[unlikely]]
         return Outcome::invalid_request;
 
     Outcome outcome = format.starts_message ? begin(qp, packet) : Outcome::done;
-    if (outcome == Outcome::done)
+    if (outcome == Outcome::done) [[likely]]
         outcome = kind == Kind::write ? take_write(qp, packet) : take_send(qp, packet);
-    if (outcome == Outcome::done)
+    if (outcome == Outcome::done) [[likely]]
         kind_ = format.ends_message ? Kind::none : kind;
     return outcome;
 }
@@ -51,15 +51,15 @@ Outcome Reassembly::take_send(Context& qp, const wire::PacketView& packet) noexc
         status = IBV_WC_LOC_LEN_ERR;
     else if (!payload.empty())
         status = qp.host.scatter_receive(received_, payload);
-    if (status != IBV_WC_SUCCESS) {
+    if (status != IBV_WC_SUCCESS) [[unlikely]] {
         qp.complete_receive({.status = status});
         return status == IBV_WC_LOC_LEN_ERR ? Outcome::receive_too_short : Outcome::receive_faulty;
     }
     received_ += payload.size();
     if (packet.ieth() != nullptr &&
-        !qp.host.invalidate_remote(packet.ieth()->get(wire::Ieth::rkey), target_.srqn))
+        !qp.host.invalidate_remote(packet.ieth()->get(wire::Ieth::rkey), target_.srqn)) [[unlikely]]
         return Outcome::invalid_request;
-    if (packet.format().ends_message)
+    if (packet.format().ends_message) [[likely]]
         complete(qp, packet, IBV_WC_RECV);
     return Outcome::done;
 }
@@ -97,7 +97,7 @@ void Reassembly::complete(Context& qp, const wire::PacketView& last,
                          .solicited = last.bth().get(Bth::solicited),
                          .sl = last.lrh().get(wire::Lrh::sl),
                          .slid = last.lrh().get(wire::Lrh::slid),
-                         .pkey = qp.host.port(qp.attr.port_num).pkeys.at(qp.attr.pkey_index),
+                         .pkey = qp.admitting_pkey,
                          .src_qpn = Qpn{qp.attr.dest_qp_num}};
     if (last.immdt() != nullptr) {
         result.flags = IBV_WC_WITH_IMM;

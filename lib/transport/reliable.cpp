@@ -20,6 +20,7 @@ public:
     }
 
     void progress(Budget& budget) noexcept override {
+        qp_.forget_path();
         // Responses go first, but not twice running when there is too little budget for both.
         if (requester_starved_)
             requester_.progress(budget);
@@ -28,13 +29,17 @@ public:
         requester_.progress(budget);
     }
 
-    Verdict receive(const wire::PacketView& packet, std::uint8_t port) noexcept override {
+    [[gnu::flatten]] Verdict receive(const wire::PacketView& packet,
+                                     std::uint8_t port) noexcept override {
         const bool response = is_response(operation_of(packet.bth().get(wire::Bth::opcode)));
-        if (qp_.config.type == (response ? QpType::xrc_receive : QpType::xrc_send))
+        if (qp_.config.type == (response ? QpType::xrc_receive : QpType::xrc_send)) [[unlikely]]
             return Verdict::wrong_service;
         if (const Verdict verdict = qp_.admit(packet, port); verdict != Verdict::accepted)
+            [[unlikely]]
             return verdict;
-        return response ? requester_.receive(packet) : responder_.receive(packet);
+        if (response) [[unlikely]]
+            return requester_.receive(packet);
+        return responder_.receive(packet);
     }
 
     void flush() noexcept override { requester_.flush(); }

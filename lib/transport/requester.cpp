@@ -14,13 +14,24 @@ using wire::NakCode;
 
 constexpr std::uint8_t unlimited_rnr_retries = 7;
 
+/// Only the fields of connected QPs: for all of them, GCC would use a slow `rep stos`.
+void restore_defaults(SendWork& work) noexcept {
+    work.tag = work.length = work.remote_addr = 0;
+    work.verb = Verb::send;
+    work.solicited = work.fence = false;
+    work.fault = IBV_WC_SUCCESS;
+    work.imm_data = work.rkey = work.remote_srqn = 0;
+    work.atomic = {};
+}
+
 }  // namespace
 
 Requester::Requester(Context& context)
     : qp_(context),
       ring_(context.config.type == QpType::xrc_receive
                 ? 0
-                : std::bit_ceil(context.config.window_requests)) {
+                : std::bit_ceil(context.config.window_requests)),
+      mask_(ring_.size() - 1) {
     reset();
 }
 
@@ -32,8 +43,8 @@ void Requester::reset() noexcept {
     deadline_ = no_deadline;
 }
 
-void Requester::progress(Budget& budget) noexcept {
-    if (qp_.sends() && deadline_ != no_deadline && qp_.host.now() >= deadline_) {
+[[gnu::flatten]] void Requester::progress(Budget& budget) noexcept {
+    if (qp_.sends() && deadline_ != no_deadline && qp_.host.now() >= deadline_) [[unlikely]] {
         if (awaiting_rnr_timer_) {
             rewind();
         } else {
@@ -41,19 +52,22 @@ void Requester::progress(Budget& budget) noexcept {
             retry();
         }
     }
-    while (qp_.sends() && !awaiting_rnr_timer_ &&
-           (sending_ != started_ ? transmit_next(budget) : start_next())) {
+    while (qp_.sends() && !awaiting_rnr_timer_) {
+        if (sending_ == started_ && !start_next())
+            return;
+        if (sending_ != started_ && !transmit_next(budget))
+            return;
     }
 }
 
 /// Fetches a request and, if its turn has come, numbers it or carries it out on the spot.
 bool Requester::start_next() noexcept {
-    if (qp_.state != IBV_QPS_RTS || started_ - oldest_ == ring_.size())
+    if (qp_.state != IBV_QPS_RTS || started_ - oldest_ == mask_ + 1)
         return false;
     Request& request = slot(started_);
     SendWork& work = request.work;
     if (!has_waiting_) {
-        work = {};
+        restore_defaults(work);
         has_waiting_ = qp_.host.fetch_send(work);
         if (!has_waiting_)
             return false;
@@ -61,7 +75,7 @@ bool Requester::start_next() noexcept {
 
     // A local operation waits for all before it, whose retries may need the key that it changes.
     ibv_wc_status status = check_request(qp_, work);
-    if (status != IBV_WC_SUCCESS || work.verb == Verb::local) {
+    if (status != IBV_WC_SUCCESS || work.verb == Verb::local) [[unlikely]] {
         if (!drained())
             return false;
         has_waiting_ = false;
@@ -90,7 +104,7 @@ bool Requester::start_next() noexcept {
 
 bool Requester::transmit_next(Budget& budget) noexcept {
     Request& request = slot(sending_);
-    if (request.work.fault != IBV_WC_SUCCESS) {
+    if (request.work.fault != IBV_WC_SUCCESS) [[unlikely]] {
         if (sending_ == oldest_)
             fail_oldest(request.work.fault);
         return false;
@@ -112,7 +126,7 @@ bool Requester::transmit_next(Budget& budget) noexcept {
         return true;
     budget.spend();
 
-    if (next_ < sent_)
+    if (next_ < sent_) [[unlikely]]
         ++qp_.counters.retransmits;
     next_ = after;
     sent_ = std::max(sent_, next_);
@@ -127,7 +141,8 @@ bool Requester::transmit_next(Budget& budget) noexcept {
     return true;
 }
 
-Verdict Requester::receive(const wire::PacketView& response) noexcept {
+[[gnu::noinline, gnu::flatten]] Verdict
+Requester::receive(const wire::PacketView& response) noexcept {
     if (!qp_.sends())
         return Verdict::wrong_state;
     const Sequence sequence =
@@ -160,25 +175,31 @@ Verdict Requester::receive(const wire::PacketView& response) noexcept {
 
 /// Returns false if it comes to a read or an atomic, whose response must then have been lost.
 bool Requester::acknowledge_before(Sequence end) noexcept {
-    while (acknowledged_ < end) {
-        if (slot(oldest_).fetches())
-            return false;
+    const Sequence before = acknowledged_;
+    while (acknowledged_ < end && !slot(oldest_).fetches())
         acknowledge_oldest(std::min(end, slot(oldest_).end));
-    }
-    return true;
+    if (acknowledged_ != before)
+        note_advance();
+    return acknowledged_ >= end;
 }
 
 void Requester::acknowledge_oldest(Sequence end) noexcept {
     acknowledged_ = end;
-    retries_ = rnr_retries_ = 0;
-    recovering_ = awaiting_rnr_timer_ = false;
-
     const Request& request = slot(oldest_);
     if (end == request.end) {
         fetches_in_flight_ -= request.fetches() ? 1 : 0;
         ++oldest_;
         qp_.host.complete_send(request.work, IBV_WC_SUCCESS);
     }
+}
+
+/// The peer has acknowledged something new, so retries and the timer start again.
+void Requester::note_advance() noexcept {
+    retries_ = rnr_retries_ = 0;
+    recovering_ = awaiting_rnr_timer_ = false;
+    // Bursts then keep to the same few slots, which matters to the cache when QPs are many.
+    if (drained() && !has_waiting_)
+        oldest_ = started_ = 0;
     if (next_ <= acknowledged_)
         rewind();
     else if (ack_requested_ > acknowledged_)
@@ -201,10 +222,12 @@ void Requester::take_data(const wire::PacketView& response) noexcept {
     }
     const ibv_wc_status status =
         data.empty() ? IBV_WC_SUCCESS : qp_.host.scatter(work, offset, data);
-    if (status == IBV_WC_SUCCESS)
-        acknowledge_oldest(acknowledged_ + 1);
-    else
+    if (status != IBV_WC_SUCCESS) {
         fail_oldest(status);
+        return;
+    }
+    acknowledge_oldest(acknowledged_ + 1);
+    note_advance();
 }
 
 void Requester::take_nak(NakCode code) noexcept {
@@ -236,7 +259,7 @@ void Requester::recover_from_gap() noexcept {
     recovering_ = true;
 }
 
-void Requester::retry() noexcept {
+[[gnu::noinline]] void Requester::retry() noexcept {
     if (retries_ < qp_.attr.retry_cnt) {
         ++retries_;
     } else if (qp_.attr.path_mig_state == IBV_MIG_ARMED) {

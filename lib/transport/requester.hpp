@@ -30,13 +30,14 @@ private:
         bool fetches() const noexcept { return work.verb == Verb::read || is_atomic(work.verb); }
     };
 
-    Request& slot(std::uint32_t index) noexcept { return ring_[index & (ring_.size() - 1)]; }
+    Request& slot(std::uint32_t index) noexcept { return ring_[index & mask_]; }
 
     bool start_next() noexcept;
     bool transmit_next(Budget& budget) noexcept;
 
     bool acknowledge_before(Sequence end) noexcept;
     void acknowledge_oldest(Sequence end) noexcept;
+    void note_advance() noexcept;
     void take_data(const wire::PacketView& response) noexcept;
     void take_nak(wire::NakCode code) noexcept;
     void take_rnr_nak(std::uint8_t timer) noexcept;
@@ -52,6 +53,7 @@ private:
     // Requests from oldest_ up to started_ have their PSNs. The slot at started_ may hold one
     // that is fetched but must wait.
     std::vector<Request> ring_;
+    std::uint32_t mask_;
     std::uint32_t oldest_ = 0;
     std::uint32_t sending_ = 0;
     std::uint32_t started_ = 0;

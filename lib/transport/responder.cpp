@@ -71,10 +71,10 @@ void Responder::reset() noexcept {
 }
 
 Verdict Responder::receive(const wire::PacketView& request) noexcept {
-    if (failing_)
+    if (failing_) [[unlikely]]
         return Verdict::wrong_state;
     const Sequence sequence = qp_.psns.nearest(request.bth().get(Bth::extended_psn), expected_);
-    if (sequence == expected_)
+    if (sequence == expected_) [[likely]]
         return take_expected(request);
     if (sequence < expected_) {
         take_duplicate(request, sequence);
@@ -88,14 +88,14 @@ Verdict Responder::receive(const wire::PacketView& request) noexcept {
 
 Verdict Responder::take_expected(const wire::PacketView& request) noexcept {
     const bool fetches = is_fetch(request);
-    const Outcome outcome = fetches ? take_fetch(request) : reassembly_.take(qp_, request);
-    if (outcome == Outcome::no_receive) {
+    const Outcome outcome = !fetches ? reassembly_.take(qp_, request) : take_fetch(request);
+    if (outcome == Outcome::no_receive) [[unlikely]] {
         owed_ = {expected_, AckKind::rnr_nak,
                  static_cast<std::uint8_t>(qp_.attr.min_rnr_timer & Aeth::value.max)};
         awaiting_resend_ = true;
         return Verdict::no_receive;
     }
-    if (outcome != Outcome::done) {
+    if (outcome != Outcome::done) [[unlikely]] {
         refuse(outcome, expected_);
         return Verdict::accepted;
     }
@@ -117,7 +117,8 @@ Verdict Responder::take_expected(const wire::PacketView& request) noexcept {
 }
 
 /// Nothing is carried out again, except that a read fetches its data anew.
-void Responder::take_duplicate(const wire::PacketView& request, Sequence sequence) noexcept {
+[[gnu::noinline]] void Responder::take_duplicate(const wire::PacketView& request,
+                                                 Sequence sequence) noexcept {
     if (!is_fetch(request)) {
         if (request.bth().get(Bth::ack_request) && (!owed_ || owed_->sequence < sequence))
             owed_ = Acknowledgement{sequence};
@@ -141,7 +142,7 @@ void Responder::take_duplicate(const wire::PacketView& request, Sequence sequenc
     }
 }
 
-Outcome Responder::take_fetch(const wire::PacketView& request) noexcept {
+[[gnu::noinline]] Outcome Responder::take_fetch(const wire::PacketView& request) noexcept {
     const unsigned depth = std::min(qp_.attr.max_dest_rd_atomic, max_rd_atomic);
     const bool has_room =
         depth != 0 && (fetch_count_ < depth || slot(fetch_count_ - depth).answered);
@@ -183,7 +184,7 @@ Outcome Responder::execute_atomic(const wire::PacketView& request, Fetch& fetch)
 }
 
 /// An error is reported through the open receive if there is one, and otherwise as an event.
-void Responder::refuse(Outcome outcome, Sequence sequence) noexcept {
+[[gnu::noinline]] void Responder::refuse(Outcome outcome, Sequence sequence) noexcept {
     const bool access = outcome == Outcome::access_error;
     NakCode code = access ? NakCode::remote_access_error : NakCode::invalid_request;
     if (outcome == Outcome::receive_faulty)

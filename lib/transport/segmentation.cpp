@@ -33,12 +33,19 @@ constexpr Operations operations_of(Verb verb) noexcept {
     }
 }
 
+constexpr auto operations_by_verb = [] {
+    std::array<Operations, raw(Verb::local)> table{};
+    for (std::size_t verb = 0; verb < table.size(); ++verb)
+        table[verb] = operations_of(static_cast<Verb>(verb));
+    return table;
+}();
+
 wire::PacketOpcode opcode_of(const Context& qp, Verb verb, bool first, bool last) noexcept {
     wire::Service service = qp.service();
-    if (verb == Verb::masked_compare_swap || verb == Verb::masked_fetch_add)
+    if (verb >= Verb::masked_compare_swap) [[unlikely]]
         service =
             service == wire::Service::rc ? wire::Service::rc_masked : wire::Service::xrc_masked;
-    const Operations operations = operations_of(verb);
+    const Operations& operations = operations_by_verb[raw(verb)];
     if (first)
         return make_opcode(service, last ? operations.only : operations.first);
     return make_opcode(service, last ? operations.last : operations.middle);
@@ -57,9 +64,28 @@ void write_atomic(const wire::PacketBuilder& packet, const SendWork& work) noexc
             .set(AtomicMasks::compare, add ? 0 : operands.compare_add_mask);
 }
 
+/// The headers after the BTH, of the packet that starts `offset` bytes into its message.
+void write_extensions(const wire::PacketBuilder& packet, const SendWork& work,
+                      std::uint64_t offset) noexcept {
+    if (wire::XrcEth* xrceth = packet.xrceth())
+        xrceth->set(wire::XrcEth::srqn, work.remote_srqn & wire::XrcEth::srqn.max);
+    if (Reth* reth = packet.reth())
+        reth->set(Reth::address, work.remote_addr + offset)
+            .set(Reth::rkey, work.rkey)
+            .set(Reth::length, work.length - offset);
+    if (packet.atomic_eth() != nullptr)
+        write_atomic(packet, work);
+    if (wire::ImmDt* immdt = packet.immdt())
+        immdt->set(wire::ImmDt::value, work.imm_data);
+    if (wire::Ieth* ieth = packet.ieth())
+        ieth->set(wire::Ieth::rkey, work.rkey);
+}
+
 }  // namespace
 
 ibv_wc_status check_request(const Context& qp, const SendWork& work) noexcept {
+    if (work.verb <= Verb::send_with_imm && work.length <= max_message_size) [[likely]]
+        return work.fault;
     if (work.fault != IBV_WC_SUCCESS || work.verb == Verb::local)
         return work.fault;
     const bool fetches = work.verb == Verb::read || is_atomic(work.verb);
@@ -79,32 +105,28 @@ ibv_wc_status transmit_request(Context& qp, const SendWork& work, std::uint32_t 
     const bool last = left <= qp.mtu_bytes();
     const bool carries_data = work.verb <= Verb::write_with_imm;
     const bool takes_receive = carries_data && work.verb != Verb::write;
-    const wire::PacketBuilder packet =
-        qp.start_packet(buffer,
-                        {.opcode = opcode_of(qp, work.verb, index == 0, last),
-                         .psn = psn,
-                         .solicited = work.solicited && last && takes_receive,
-                         .ack_request = ack_request},
-                        carries_data ? std::min<std::uint64_t>(left, qp.mtu_bytes()) : 0);
+    const wire::BaseHeader base{.opcode = opcode_of(qp, work.verb, index == 0, last),
+                                .psn = psn,
+                                .solicited = work.solicited && last && takes_receive,
+                                .ack_request = ack_request};
+    const std::size_t payload_size = !carries_data ? 0 : last ? left : qp.mtu_bytes();
 
-    if (wire::XrcEth* xrceth = packet.xrceth())
-        xrceth->set(wire::XrcEth::srqn, work.remote_srqn & wire::XrcEth::srqn.max);
-    if (Reth* reth = packet.reth())
-        reth->set(Reth::address, work.remote_addr + offset)
-            .set(Reth::rkey, work.rkey)
-            .set(Reth::length, left);
-    if (packet.atomic_eth() != nullptr)
-        write_atomic(packet, work);
-    if (wire::ImmDt* immdt = packet.immdt())
-        immdt->set(wire::ImmDt::value, work.imm_data);
-    if (wire::Ieth* ieth = packet.ieth())
-        ieth->set(wire::Ieth::rkey, work.rkey);
-    if (!packet.payload().empty()) {
-        const ibv_wc_status status = qp.host.gather(work, offset, packet.payload());
-        if (status != IBV_WC_SUCCESS)
+    std::byte* payload = buffer + wire::Lrh::size + wire::Bth::size;
+    std::size_t size = 0;
+    if (qp.is_bare(base.opcode)) [[likely]] {
+        size = qp.start_bare_packet(buffer, base, payload_size);
+    } else {
+        const wire::PacketBuilder packet = qp.start_packet(buffer, base, payload_size);
+        write_extensions(packet, work, offset);
+        payload = packet.payload().data();
+        size = packet.bytes().size();
+    }
+    if (payload_size != 0) [[likely]] {
+        const ibv_wc_status status = qp.host.gather(work, offset, {payload, payload_size});
+        if (status != IBV_WC_SUCCESS) [[unlikely]]
             return status;
     }
-    qp.host.transmit(qp.attr.port_num, packet.bytes());
+    qp.host.transmit(qp.attr.port_num, {buffer, size});
     return IBV_WC_SUCCESS;
 }
 

@@ -249,6 +249,18 @@ TEST_F(Rc, AWriteWithImmediateResumesAtItsLastPacket) {
     EXPECT_EQ(b.slice(0, 300), a.slice(0, 300));
 }
 
+TEST_F(Rc, PacketsFollowAChangeOfThePortsTables) {
+    for (const std::uint8_t vl : {1, 2}) {
+        a.view.sl_to_vl.fill(vl);
+        b.post_receive(0, mtu);
+        const std::size_t next = log.size();
+        a.post_send(send(5));
+        run();
+        EXPECT_EQ(packet(next).lrh().get(wire::Lrh::vl), vl);
+        EXPECT_EQ(packet(next).payload().size(), 5U);
+    }
+}
+
 TEST_F(Rc, AGlobalPathPutsAGrhOnRequestsAndResponses) {
     attr.ah_attr.is_global = 1;
     connect();
