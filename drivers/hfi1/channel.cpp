@@ -24,7 +24,8 @@ SendContext::SendContext(const Chip& chip, PacketPool& pool, const Place& place,
     : chip_(chip),
       pool_(pool),
       place_(place),
-      credit_return_(credits + place.number % hw::SendCtxtCreditReturnAddr::set_size * 8) {
+      credit_return_(credits + place.number % hw::SendCtxtCreditReturnAddr::set_size * 8),
+      end_address_(hw::pio_address(place.number) + place.blocks * hw::pio_block_size) {
     using Check = hw::SendCtxtCheck;
     using Control = hw::SendCtxtCtrl;
     using Credits = hw::SendCtxtCreditCtrl;
@@ -50,7 +51,8 @@ void SendContext::start() {
         fail(std::errc::io_error, "{}: send context {} cannot be initialised", chip_.bus().name(),
              place_.number);
     wire::store_le64(credit_return_, 0);
-    last_counter_ = next_block_ = 0;
+    last_counter_ = 0;
+    next_address_ = hw::pio_address(place_.number);
     chip_.write_now(chip_.read<hw::SendCtxtCtrl>(place_.number).set(hw::SendCtxtCtrl::enable, true),
                     place_.number);
 }
@@ -62,24 +64,34 @@ void SendContext::stop() noexcept {
     gone_ = pushed_;
 }
 
-bool SendContext::push(Packet& packet) noexcept {
+[[gnu::flatten]] bool SendContext::push(Packet& packet) noexcept {
     const unsigned blocks = (packet.size + hw::pio_block_size - 1) / hw::pio_block_size;
-    if (pushed_ + blocks - gone_ > place_.blocks)
+    if (pushed_ + blocks - gone_ > place_.blocks) [[unlikely]] {
         update();
-    if (pushed_ + blocks - gone_ > place_.blocks)
-        return false;
-
-    // Without it, the credits of the last packets would never come back.
-    hw::Pbc::load(packet.start()).set(hw::Pbc::credit_return, true).store(packet.start());
-    const std::size_t context = hw::pio_address(place_.number);
-    for (unsigned block = 0; block < blocks; ++block) {
-        chip_.bar().write_block(context + next_block_ * hw::pio_block_size +
-                                    (block == 0 ? hw::sop_distance : 0),
-                                packet.start() + block * hw::pio_block_size);
-        if (++next_block_ == place_.blocks)
-            next_block_ = 0;
+        if (pushed_ + blocks - gone_ > place_.blocks)
+            return false;
     }
+
     pushed_ += blocks;
+    std::byte* from = packet.start();
+    const std::byte* const last = from + (blocks - 1) * hw::pio_block_size;
+    // Without it, the credits of the last packets would never come back.
+    hw::Pbc::load(from).set(hw::Pbc::credit_return, true).store(from);
+
+    // A copy, which the stores to the chip cannot make the compiler read again.
+    const pci::Registers bar = chip_.bar();
+    std::size_t to = next_address_;
+    bar.write_block(to + hw::sop_distance, from);
+    for (;;) {
+        to += hw::pio_block_size;
+        if (to == end_address_) [[unlikely]]
+            to = hw::pio_address(place_.number);
+        if (from == last)
+            break;
+        from += hw::pio_block_size;
+        bar.write_block(to, from);
+    }
+    next_address_ = to;
     pool_.give_back(packet);
     return true;
 }

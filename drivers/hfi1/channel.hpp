@@ -59,8 +59,9 @@ private:
     PacketPool& pool_;
     Place place_;
     std::byte* credit_return_;
+    std::size_t end_address_;  // of its blocks in the BAR
+    std::size_t next_address_ = 0;
     std::uint32_t last_counter_ = 0;
-    unsigned next_block_ = 0;
 };
 
 /// The chip fetches each packet through a descriptor, and reports its place in the ring.

@@ -26,7 +26,7 @@ public:
 
     /// The entry to fill in, or null after an overrun.
     Entry* append() noexcept {
-        if (tail_ - head_ == ring_.size() || overrun_) [[unlikely]] {
+        if (tail_ - head_ > mask_ || overrun_) [[unlikely]] {
             report_overrun();
             return nullptr;
         }

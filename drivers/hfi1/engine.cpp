@@ -14,9 +14,8 @@ constexpr unsigned packets_per_turn = 64;
 }  // namespace
 
 void Engine::progress() noexcept {
-    const auto take_arrival = [this](const Arrival& arrival) { take(arrival, Qpn{}); };
-    smp_context_.poll(arrivals_per_round / 2, take_arrival);
-    data_context_.poll(arrivals_per_round, take_arrival);
+    take_arrivals(smp_context_, arrivals_per_round / 2);
+    take_arrivals(data_context_, arrivals_per_round);
     while (Packet* packet = looped_.pop_front()) {
         take(Framing::loop_back(*packet), packet->deaf);
         transmitter_.pool().give_back(*packet);
@@ -24,37 +23,40 @@ void Engine::progress() noexcept {
     if (!timed_.empty())
         serve_timers();
     transmitter_.progress();
-    if (!ready_.empty()) {
+    if (!starved_.empty() || !ready_.empty()) {
         take_turns();
         transmitter_.progress();
     }
 }
 
-void Engine::kick(Endpoint& endpoint) noexcept {
-    // One that is in the queue is short of buffers, and keeps its place.
-    if (!ready_.is_listed(endpoint) && run(endpoint))
-        wake(endpoint);
+[[gnu::flatten]] void Engine::take_arrivals(ReceiveContext& context, unsigned most) noexcept {
+    context.poll(most, [this](const Arrival& arrival) { take(arrival, Qpn{}); });
+}
+
+[[gnu::noinline]] void Engine::kick(Endpoint& endpoint) noexcept {
+    if (!ready_.is_listed(endpoint)) {
+        if (starved_.is_listed(endpoint))
+            wake(endpoint);
+        else
+            run(endpoint);
+    }
     transmitter_.progress();
 }
 
-/// A QP that got no buffer stays where it is, ahead of those that did.
+/// The QPs that have waited for buffers get them first, and are left alone while there are none.
 void Engine::take_turns() noexcept {
+    while (!starved_.empty() && transmitter_.pool().peek(false) != nullptr)
+        run(*starved_.pop_front());
     const Endpoint* const last = ready_.back();
-    for (Endpoint *endpoint = ready_.front(), *next = nullptr;; endpoint = next) {
-        next = ready_.after(*endpoint);
-        const std::uint64_t built_before = packets_built_;
-        const bool has_more = run(*endpoint);
-        if (!has_more || packets_built_ != built_before)
-            ready_.remove(*endpoint);
-        if (has_more)
-            wake(*endpoint);
+    while (Endpoint* endpoint = ready_.pop_front()) {
+        run(*endpoint);
         if (endpoint == last)
             return;
     }
 }
 
-/// Returns whether it needs another turn. One with a packet waiting is resumed when that has gone.
-bool Engine::run(Endpoint& endpoint) noexcept {
+/// Gives it a turn, and queues it if it needs another.
+void Engine::run(Endpoint& endpoint) noexcept {
     const std::uint64_t resent_before = endpoint.protocol.counters().retransmits;
     const bool has_more = endpoint.protocol.progress(packets_per_turn);
     counters_.retransmits += endpoint.protocol.counters().retransmits - resent_before;
@@ -64,7 +66,13 @@ bool Engine::run(Endpoint& endpoint) noexcept {
         if (!timed_.is_listed(endpoint))
             timed_.push_back(endpoint);
     }
-    return has_more && endpoint.waiting == nullptr;
+    // One with a packet waiting is resumed when that has gone. SMPs have buffers kept for them.
+    if (!has_more || endpoint.waiting != nullptr)
+        return;
+    if (transmitter_.pool().peek(false) != nullptr || endpoint.qpn == smi_qpn)
+        wake(endpoint);
+    else if (!starved_.is_listed(endpoint))
+        starved_.push_back(endpoint);
 }
 
 /// Deadlines mostly move on, so they are looked at only when the earliest ever seen has come.
@@ -88,29 +96,33 @@ void Engine::serve_timers() noexcept {
 
 void Engine::take(const Arrival& arrival, Qpn deaf) noexcept {
     const std::optional<wire::PacketView> packet = framing_.unframe(arrival);
-    if (!packet) {
+    if (!packet) [[unlikely]] {
         ++counters_.malformed;
         return;
     }
-    const Lid dlid = packet->lrh().get(wire::Lrh::dlid);
-    if (!is_multicast(dlid)) {
-        if (Endpoint* endpoint = numbers_.find(raw(packet->bth().get(wire::Bth::dest_qpn))))
-            deliver(*endpoint, *packet);
-        else
-            ++counters_.no_qp;
-    } else if (packet->grh() != nullptr) {
-        const auto [first, end] = groups_.equal_range({(*packet->grh())[wire::Grh::dgid], dlid});
-        for (auto member = first; member != end; ++member)
-            if (member->second->qpn != deaf)
-                deliver(*member->second, *packet);
-    } else {
+    if (is_multicast(packet->lrh().get(wire::Lrh::dlid))) [[unlikely]]
+        deliver_to_group(*packet, deaf);
+    else if (Endpoint* endpoint = numbers_.find(raw(packet->bth().get(wire::Bth::dest_qpn))))
+        deliver(*endpoint, *packet);
+    else
+        ++counters_.no_qp;
+}
+
+[[gnu::noinline]] void Engine::deliver_to_group(const wire::PacketView& packet, Qpn deaf) noexcept {
+    if (packet.grh() == nullptr) {
         ++counters_.malformed;
+        return;
     }
+    const auto [first, end] =
+        groups_.equal_range({(*packet.grh())[wire::Grh::dgid], packet.lrh().get(wire::Lrh::dlid)});
+    for (auto member = first; member != end; ++member)
+        if (member->second->qpn != deaf)
+            deliver(*member->second, packet);
 }
 
 void Engine::deliver(Endpoint& endpoint, const wire::PacketView& packet) noexcept {
     const Verdict verdict = endpoint.protocol.receive(packet, 1);
-    if (verdict != Verdict::accepted) {
+    if (verdict != Verdict::accepted) [[unlikely]] {
         counters_.pkey_violations += verdict == Verdict::bad_pkey ? 1 : 0;
         counters_.qkey_violations += verdict == Verdict::bad_qkey ? 1 : 0;
         counters_.no_receive += verdict == Verdict::no_receive ? 1 : 0;
@@ -122,29 +134,39 @@ void Engine::deliver(Endpoint& endpoint, const wire::PacketView& packet) noexcep
     wake(endpoint);
 }
 
-void Engine::transmit(Endpoint& endpoint, std::span<std::byte> bytes) noexcept {
-    using enum Framing::Reach;
-    ++packets_built_;
+[[gnu::flatten]] void Engine::transmit(Endpoint& endpoint, std::span<std::byte> bytes) noexcept {
     Packet& packet = transmitter_.pool().take();
-    const wire::PacketView built = *wire::PacketView::parse(bytes);
-    const wire::Operation operation = operation_of(built.bth().get(wire::Bth::opcode));
-    // The data of a long read is no more urgent than that of a write.
-    const bool urgent =
-        is_response(operation) && built.payload().size() <= Transmitter::pio_threshold;
-    const auto [reach, vl] = framing_.frame(packet, built);
-    if (reach == self) {
+    if (state_ == IBV_PORT_ACTIVE) [[likely]] {
+        if (const auto framed = Framing::frame_like(endpoint.precedent, packet, bytes)) [[likely]]
+            return send(endpoint, packet, *framed);
+    }
+    route(endpoint, packet, bytes);
+}
+
+[[gnu::noinline]] void Engine::route(Endpoint& endpoint, Packet& packet,
+                                     std::span<std::byte> bytes) noexcept {
+    using enum Framing::Reach;
+    const Framing::Framed framed = framing_.frame(packet, bytes, endpoint.precedent);
+    if (framed.reach == self) {
         packet.deaf = {};
         looped_.push_back(packet);
         return;
     }
-    if (reach == group)
+    if (framed.reach == group)
         loop_back_copy(packet, endpoint.deaf_to_own_multicast ? endpoint.qpn : Qpn{});
-    if (reach == nowhere || state_ < (vl == management_vl ? IBV_PORT_INIT : IBV_PORT_ACTIVE)) {
+    if (framed.reach == nowhere ||
+        state_ < (framed.vl == management_vl ? IBV_PORT_INIT : IBV_PORT_ACTIVE)) {
         ++counters_.discards;
         transmitter_.pool().give_back(packet);
         return;
     }
-    transmitter_.send(endpoint, packet, endpoint.qpn, vl, built.payload().size(), urgent);
+    send(endpoint, packet, framed);
+}
+
+void Engine::send(Endpoint& endpoint, Packet& packet, const Framing::Framed& framed) noexcept {
+    // The data of a long read is no more urgent than that of a write.
+    const bool urgent = framed.is_response && framed.payload_size <= Transmitter::pio_threshold;
+    transmitter_.send(endpoint, packet, endpoint.qpn, framed.vl, framed.payload_size, urgent);
 }
 
 void Engine::loop_back_copy(const Packet& packet, Qpn deaf) noexcept {

@@ -20,7 +20,9 @@ struct Endpoint : Flow {
     transport::QueuePair protocol;
     Qpn qpn;
     bool deaf_to_own_multicast = false;
+    Framing::Precedent precedent;
     Links<Endpoint> ready;
+    Links<Endpoint> starved;
     Links<Endpoint> timed;
     Links<Endpoint> all;
 };
@@ -110,11 +112,15 @@ private:
     void stop() noexcept;
     void give_up() noexcept;
     void write_receive_control() const noexcept;
+    void take_arrivals(ReceiveContext& context, unsigned most) noexcept;
     void take(const Arrival& arrival, Qpn deaf) noexcept;
     void deliver(Endpoint& endpoint, const wire::PacketView& packet) noexcept;
+    void deliver_to_group(const wire::PacketView& packet, Qpn deaf) noexcept;
     void serve_timers() noexcept;
     void take_turns() noexcept;
-    bool run(Endpoint& endpoint) noexcept;
+    void run(Endpoint& endpoint) noexcept;
+    void route(Endpoint& endpoint, Packet& packet, std::span<std::byte> bytes) noexcept;
+    void send(Endpoint& endpoint, Packet& packet, const Framing::Framed& framed) noexcept;
     void loop_back_copy(const Packet& packet, Qpn deaf) noexcept;
 
     const Chip& chip_;
@@ -135,12 +141,12 @@ private:
     std::size_t endpoint_count_ = 0;
     List<Endpoint, &Endpoint::all> all_;
     List<Endpoint, &Endpoint::ready> ready_;
+    List<Endpoint, &Endpoint::starved> starved_;  // of packet buffers
     List<Endpoint, &Endpoint::timed> timed_;
     Clock::Duration next_deadline_ = transport::QueuePair::never;
     std::multimap<Group, Endpoint*> groups_;
 
     std::vector<Event> events_;
-    std::uint64_t packets_built_ = 0;
     Counters counters_;
 };
 

@@ -151,6 +151,7 @@ std::optional<std::uint32_t> Engine::mtu_of(std::uint8_t sl) const noexcept {
 
 void Engine::configure(const PortSettings& settings, ibv_port_state state) {
     for_each([&](Endpoint& endpoint) {
+        endpoint.precedent = {};
         const ibv_qp_attr attr = endpoint.protocol.query();
         const bool connected = attr.ah_attr.dlid != 0 && attr.qp_state >= IBV_QPS_RTS;
         if (connected &&
@@ -202,6 +203,8 @@ void Engine::remove(Endpoint& endpoint) noexcept {
     std::erase_if(groups_, [&](const auto& member) { return member.second == &endpoint; });
     if (ready_.is_listed(endpoint))
         ready_.remove(endpoint);
+    if (starved_.is_listed(endpoint))
+        starved_.remove(endpoint);
     if (timed_.is_listed(endpoint))
         timed_.remove(endpoint);
     all_.remove(endpoint);

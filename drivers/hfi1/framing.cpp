@@ -1,9 +1,8 @@
 // The 16B rules are those of Linux's hfi1_make_ud_req_16B() and hfi1_setup_bypass_packet().
 #include "drivers/hfi1/framing.hpp"
 
-#include "drivers/hfi1/hw/txe.hpp"
-
 #include <algorithm>
+#include <cstring>
 
 namespace ibdk::hfi1 {
 namespace {
@@ -29,6 +28,32 @@ bool is_group(std::uint32_t lid) noexcept {
     return lid >= first_multicast_lid_16b && lid != permissive_lid_16b;
 }
 
+constexpr std::size_t crcs_size = wire::icrc_size + wire::vcrc_size;
+
+/// In memory order.
+std::uint32_t first_dword(std::span<const std::byte> built) noexcept {
+    std::uint32_t dword = 0;
+    std::memcpy(&dword, built.data(), sizeof dword);
+    return dword;
+}
+
+Framing::Framed describe(std::span<const std::byte> built, std::size_t bth_offset,
+                         Framing::Reach reach, std::uint8_t vl) noexcept {
+    const Bth& bth = Bth::at(&built[bth_offset]);
+    const wire::PacketOpcode opcode = bth.get(Bth::opcode);
+    const std::size_t overhead = bth_offset + wire::packet_formats[raw(opcode)].header_size +
+                                 bth.get(Bth::pad_count) + crcs_size;
+    return {reach, vl, is_response(operation_of(opcode)),
+            static_cast<std::uint32_t>(built.size() - overhead)};
+}
+
+/// In front of the `size` bytes that start `offset` into the packet's buffer.
+void put_control_word(Packet& packet, hw::Pbc pbc, std::size_t offset, std::size_t size) noexcept {
+    packet.offset = offset - hw::Pbc::size;
+    packet.size = hw::Pbc::size + size;
+    pbc.set(hw::Pbc::length_dws, packet.size / 4).store(packet.start());
+}
+
 }  // namespace
 
 Gid make_gid(std::uint64_t prefix, std::uint64_t interface_id) noexcept {
@@ -48,45 +73,66 @@ std::uint32_t lid_in(const Gid& gid) noexcept {
     return gid[0] != 0xff && guid >> 32 == lid_guid_prefix >> 32 ? guid & permissive_lid_16b : 0;
 }
 
-Framing::Framed Framing::frame(Packet& packet, const wire::PacketView& built) const noexcept {
-    std::byte* const start = packet.buffer + Packet::headroom;
-    Lrh& lrh = Lrh::at(start);
-    const bool is_smp = lrh.get(Lrh::vl) == management_vl;
-    const std::uint32_t gid_lid = built.grh() != nullptr ? lid_in((*built.grh())[Grh::dgid]) : 0;
-    const Ends ends{.slid = settings_.lid | path_bits(raw(lrh.get(Lrh::slid))),
-                    .dlid = is_extended(gid_lid) ? gid_lid : widen(lrh.get(Lrh::dlid)),
-                    .sc = is_smp ? management_sc : settings_.sl_to_sc[lrh.get(Lrh::sl)]};
-    const std::uint8_t vl = settings_.sc_to_vlt[ends.sc];
-    if ((is_smp ? vl != management_vl : vl >= data_vl_count) || settings_.vl_mtu_bytes[vl] == 0 ||
-        built.payload().size() > settings_.vl_mtu_bytes[vl])
-        return {Reach::nowhere, vl};
-    if (is_smp && std::ranges::find(settings_.pkeys, default_pkey) == settings_.pkeys.end())
-        Bth::at(start + built.headers().size() - built.format().header_size)
-            .set(Bth::pkey, default_pkey.as_limited());
+std::optional<Framing::Framed> Framing::frame_like(const Precedent& precedent, Packet& packet,
+                                                   std::span<std::byte> built) noexcept {
+    const Framed framed = describe(built, Lrh::size, Reach::neighbor, precedent.vl);
+    if (first_dword(built) != precedent.built_lrh || framed.payload_size > precedent.mtu_bytes)
+        [[unlikely]]
+        return std::nullopt;
+    std::memcpy(built.data(), &precedent.sent_lrh, sizeof precedent.sent_lrh);
+    put_control_word(packet, precedent.pbc, Packet::headroom, built.size() - crcs_size);
+    return framed;
+}
 
-    hw::Pbc pbc = hw::Pbc().set(hw::Pbc::vl, vl).set(hw::Pbc::insert_hcrc, hw::Pbc::no_hcrc);
-    std::span<std::byte> bytes{start, built.bytes().size() - wire::icrc_size - wire::vcrc_size};
-    if (is_extended(gid_lid) || (is_extended(settings_.lid) && ends.dlid != permissive_lid_16b)) {
-        bytes = write_16b(start, built, ends);
+Framing::Framed Framing::frame(Packet& packet, std::span<std::byte> built,
+                               Precedent& precedent) const noexcept {
+    const std::uint32_t built_lrh = first_dword(built);
+    Lrh& lrh = Lrh::at(built.data());
+    std::size_t bth_offset = Lrh::size;
+    std::uint32_t dlid = widen(lrh.get(Lrh::dlid));
+    bool needs_16b = is_extended(settings_.lid) && dlid != permissive_lid_16b;
+    if (lrh.get(Lrh::lnh) == wire::NextHeader::global) [[unlikely]] {
+        bth_offset += Grh::size;
+        if (const std::uint32_t lid = lid_in(Grh::at(&built[Lrh::size])[Grh::dgid]);
+            is_extended(lid)) {
+            dlid = lid;
+            needs_16b = true;
+        }
+    }
+    const bool is_smp = lrh.get(Lrh::vl) == management_vl;
+    const std::uint8_t sc = is_smp ? management_sc : settings_.sl_to_sc[lrh.get(Lrh::sl)];
+    Framed framed = describe(built, bth_offset, Reach::nowhere, settings_.sc_to_vlt[sc]);
+    if ((is_smp ? framed.vl != management_vl : framed.vl >= data_vl_count) ||
+        settings_.vl_mtu_bytes[framed.vl] == 0 ||
+        framed.payload_size > settings_.vl_mtu_bytes[framed.vl]) [[unlikely]]
+        return framed;
+    if (is_smp && std::ranges::find(settings_.pkeys, default_pkey) == settings_.pkeys.end())
+        [[unlikely]]
+        Bth::at(&built[bth_offset]).set(Bth::pkey, default_pkey.as_limited());
+
+    hw::Pbc pbc = hw::Pbc().set(hw::Pbc::vl, framed.vl).set(hw::Pbc::insert_hcrc, hw::Pbc::no_hcrc);
+    std::span<std::byte> bytes = built.first(built.size() - crcs_size);
+    if (needs_16b) [[unlikely]] {
+        bytes = write_16b(built, {settings_.lid | path_bits(raw(lrh.get(Lrh::slid))), dlid, sc});
         pbc.set(hw::Pbc::packet_bypass, true).set(hw::Pbc::insert_bypass_icrc, true);
     } else {
-        lrh.set(Lrh::vl, ends.sc & 0xf);
-        pbc.set(hw::Pbc::dc_info, ends.sc > 0xf);
+        lrh.set(Lrh::vl, sc & 0xf);
+        pbc.set(hw::Pbc::dc_info, sc > 0xf);
     }
-    packet.offset = bytes.data() - hw::Pbc::size - packet.buffer;
-    packet.size = hw::Pbc::size + bytes.size();
-    pbc.set(hw::Pbc::length_dws, packet.size / 4).store(packet.start());
-    return {is_group(ends.dlid) ? Reach::group
-            : is_own(ends.dlid) ? Reach::self
-                                : Reach::neighbor,
-            vl};
+    put_control_word(packet, pbc, bytes.data() - packet.buffer, bytes.size());
+    framed.reach = is_group(dlid) ? Reach::group : is_own(dlid) ? Reach::self : Reach::neighbor;
+    if (framed.reach == Reach::neighbor && bth_offset == Lrh::size && !needs_16b && !is_smp)
+        precedent = {built_lrh, first_dword(built), pbc, settings_.vl_mtu_bytes[framed.vl],
+                     framed.vl};
+    return framed;
 }
 
 /// The payload stays where it is, and the headers are rewritten in front of it.
-std::span<std::byte> Framing::write_16b(std::byte* lrh, const wire::PacketView& built,
-                                        const Ends& ends) noexcept {
+[[gnu::noinline]] std::span<std::byte> Framing::write_16b(std::span<std::byte> bytes,
+                                                          const Ends& ends) noexcept {
+    const wire::PacketView built = *wire::PacketView::parse(bytes);
     const Bth bth = built.bth();
-    std::byte* const payload = lrh + built.headers().size();
+    std::byte* const payload = bytes.data() + built.headers().size();
     std::byte* const transport = payload - built.format().header_size;
     std::size_t payload_size = built.payload().size();
     std::byte* body = transport;
@@ -137,17 +183,18 @@ Arrival Framing::loop_back(Packet& packet) noexcept {
 }
 
 std::optional<wire::PacketView> Framing::unframe(const Arrival& arrival) noexcept {
-    if (arrival.is_16b)
+    if (arrival.is_16b) [[unlikely]]
         return unframe_16b(arrival);
     auto packet = wire::PacketView::parse({arrival.headers.data(), arrival.size + wire::vcrc_size});
     if (!packet || packet->headers().size() != arrival.headers.size() ||
-        (arrival.rest == nullptr && !packet->payload().empty()))
+        (arrival.rest == nullptr && !packet->payload().empty())) [[unlikely]]
         return std::nullopt;
     packet->move_payload(arrival.rest);
 
     Lrh& lrh = Lrh::at(arrival.headers.data());
     const unsigned sc = lrh.get(Lrh::vl) | (arrival.sc_bit_4 ? 0x10 : 0);
-    lrh.set(Lrh::vl, sc == management_sc ? management_vl : 0);
+    if (sc != 0) [[unlikely]]
+        lrh.set(Lrh::vl, sc == management_sc ? management_vl : 0);
     return packet;
 }
 
@@ -174,7 +221,7 @@ std::optional<wire::Route> Framing::route_of(const Lrh16b& lrh) const noexcept {
     return route;
 }
 
-std::optional<wire::PacketView> Framing::unframe_16b(const Arrival& arrival) noexcept {
+[[gnu::noinline]] std::optional<wire::PacketView> Framing::unframe_16b(Arrival arrival) noexcept {
     constexpr std::size_t shortest = Lrh16b::size + ManagementHeader::size + flit_size;
     if (arrival.headers.size() != Lrh16b::size || arrival.rest == nullptr ||
         arrival.size < shortest)

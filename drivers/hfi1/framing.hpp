@@ -4,6 +4,7 @@
 // GID made from it: in an address's dgid, and in the sgid of a GRH that is made up on arrival.
 #pragma once
 
+#include "drivers/hfi1/hw/txe.hpp"
 #include "drivers/hfi1/managed_port.hpp"
 #include "drivers/hfi1/packet_pool.hpp"
 #include "drivers/hfi1/receive_context.hpp"
@@ -31,13 +32,29 @@ public:
     struct Framed {
         Reach reach;
         std::uint8_t vl;
+        bool is_response;
+        std::uint32_t payload_size;
+    };
+
+    /// How a 9B packet without a GRH went to the neighbour. Until the settings change, it serves
+    /// for every packet whose LRH starts with the same dword.
+    struct Precedent {
+        std::uint32_t built_lrh = 0;  ///< which starts no packet
+        std::uint32_t sent_lrh = 0;
+        hw::Pbc pbc;  ///< without the length
+        std::uint32_t mtu_bytes = 0;
+        std::uint8_t vl = 0;
     };
 
     /// `settings` must outlive it.
     Framing(const PortSettings& settings, Guid guid) noexcept : settings_(settings), guid_(guid) {}
 
     /// Turns `built`, which lies in `packet` after its headroom, into what the chip sends.
-    Framed frame(Packet& packet, const wire::PacketView& built) const noexcept;
+    /// Sets `precedent` if the packet can be one.
+    Framed frame(Packet& packet, std::span<std::byte> built, Precedent& precedent) const noexcept;
+    /// The same by the short way, or nothing, with nothing changed, if `precedent` does not serve.
+    static std::optional<Framed> frame_like(const Precedent& precedent, Packet& packet,
+                                            std::span<std::byte> built) noexcept;
     /// The result lasts until the next call, and is nothing for a packet that must be dropped.
     std::optional<wire::PacketView> unframe(const Arrival& arrival) noexcept;
     /// A framed packet, as it would arrive.
@@ -56,9 +73,8 @@ private:
     std::uint32_t path_bits(std::uint32_t lid) const noexcept {
         return lid & ((1U << settings_.lmc) - 1);
     }
-    static std::span<std::byte> write_16b(std::byte* lrh, const wire::PacketView& built,
-                                          const Ends& ends) noexcept;
-    std::optional<wire::PacketView> unframe_16b(const Arrival& arrival) noexcept;
+    static std::span<std::byte> write_16b(std::span<std::byte> bytes, const Ends& ends) noexcept;
+    std::optional<wire::PacketView> unframe_16b(Arrival arrival) noexcept;
     std::optional<wire::Route> route_of(const wire::opa::Lrh16b& lrh) const noexcept;
 
     const PortSettings& settings_;

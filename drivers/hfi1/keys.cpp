@@ -72,16 +72,19 @@ ibv_wc_status KeyTable::walk(Domain domain, std::span<const ibv_sge> list, std::
     return IBV_WC_LOC_LEN_ERR;
 }
 
-ibv_wc_status KeyTable::gather(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
-                               std::span<std::byte> data) const noexcept {
+[[gnu::noinline]] ibv_wc_status KeyTable::gather_pieces(Domain domain,
+                                                        std::span<const ibv_sge> list,
+                                                        std::uint64_t offset,
+                                                        std::span<std::byte> data) const noexcept {
     return walk(domain, list, offset, data.size(), 0,
                 [&](const std::byte* memory, std::size_t at, std::size_t count) {
                     std::memcpy(&data[at], memory, count);
                 });
 }
 
-ibv_wc_status KeyTable::scatter(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
-                                std::span<const std::byte> data) const noexcept {
+[[gnu::noinline]] ibv_wc_status
+KeyTable::scatter_pieces(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
+                         std::span<const std::byte> data) const noexcept {
     return walk(domain, list, offset, data.size(), IBV_ACCESS_LOCAL_WRITE,
                 [&](std::byte* memory, std::size_t at, std::size_t count) {
                     std::memcpy(memory, &data[at], count);

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <vector>
 
@@ -44,9 +45,22 @@ public:
 
     /// Copy between part of a scatter list and `data`. A piece is checked whole before it is used.
     ibv_wc_status gather(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
-                         std::span<std::byte> data) const noexcept;
+                         std::span<std::byte> data) const noexcept {
+        const std::byte* const memory = find_in_first(domain, list, offset + data.size(), 0);
+        if (memory == nullptr) [[unlikely]]
+            return gather_pieces(domain, list, offset, data);
+        std::memcpy(data.data(), memory + offset, data.size());
+        return IBV_WC_SUCCESS;
+    }
     ibv_wc_status scatter(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
-                          std::span<const std::byte> data) const noexcept;
+                          std::span<const std::byte> data) const noexcept {
+        std::byte* const memory =
+            find_in_first(domain, list, offset + data.size(), IBV_ACCESS_LOCAL_WRITE);
+        if (memory == nullptr) [[unlikely]]
+            return scatter_pieces(domain, list, offset, data);
+        std::memcpy(memory + offset, data.data(), data.size());
+        return IBV_WC_SUCCESS;
+    }
 
 private:
     struct Entry {
@@ -58,6 +72,17 @@ private:
         bool fast = false;
     };
 
+    /// The list's first piece, if it is granted and has `length` bytes or more.
+    std::byte* find_in_first(Domain domain, std::span<const ibv_sge> list, std::uint64_t length,
+                             unsigned access) const noexcept {
+        return !list.empty() && length <= list[0].length
+                   ? find(domain, list[0].lkey, list[0].addr, list[0].length, access)
+                   : nullptr;
+    }
+    ibv_wc_status gather_pieces(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
+                                std::span<std::byte> data) const noexcept;
+    ibv_wc_status scatter_pieces(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,
+                                 std::span<const std::byte> data) const noexcept;
     Entry* find_fast(Domain domain, std::uint32_t key) noexcept;
     template <class Copy>
     ibv_wc_status walk(Domain domain, std::span<const ibv_sge> list, std::uint64_t offset,

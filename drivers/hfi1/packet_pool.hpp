@@ -4,6 +4,7 @@
 #include "drivers/hfi1/list.hpp"
 #include "lib/driver/dma.hpp"
 
+#include <array>
 #include <vector>
 
 namespace ibdk::hfi1 {
@@ -43,26 +44,22 @@ class PacketPool {
 public:
     explicit PacketPool(driver::Bus& bus)
         : memory_(bus, count * Packet::buffer_size), packets_(count) {
-        free_.reserve(count);
         for (std::size_t index = 0; index < count; ++index) {
             packets_[index].buffer = memory_.data() + index * Packet::buffer_size;
             packets_[index].iova = memory_.iova() + index * Packet::buffer_size;
-            free_.push_back(&packets_[index]);
+            give_back(packets_[index]);
         }
     }
 
     /// The packet that take() gives next, or null. The last few are kept for SMPs, which must
     /// get through however congested the data VLs are.
     Packet* peek(bool for_smp) const noexcept {
-        return free_.size() > (for_smp ? 0 : reserve) ? free_.back() : nullptr;
+        return free_count_ > reserve || (for_smp && free_count_ != 0) ? free_[free_count_ - 1]
+                                                                      : nullptr;
     }
-    Packet& take() noexcept {
-        Packet& packet = *free_.back();
-        free_.pop_back();
-        return packet;
-    }
+    Packet& take() noexcept { return *free_[--free_count_]; }
     /// The latest to return is the next to be used, while it is still in the cache.
-    void give_back(Packet& packet) noexcept { free_.push_back(&packet); }
+    void give_back(Packet& packet) noexcept { free_[free_count_++] = &packet; }
 
 private:
     static constexpr std::size_t count = 256;
@@ -70,7 +67,8 @@ private:
 
     driver::DmaBuffer memory_;
     std::vector<Packet> packets_;
-    std::vector<Packet*> free_;
+    std::array<Packet*, count> free_{};
+    std::size_t free_count_ = 0;
 };
 
 }  // namespace ibdk::hfi1

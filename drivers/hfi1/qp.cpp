@@ -119,7 +119,7 @@ Refusal Qp::check(const SendRequest& request) const noexcept {
     return sends_.room != 0 ? Refusal::none : Refusal::queue_full;
 }
 
-bool Qp::enqueue(const SendRequest& request, std::uint16_t pkey_index) noexcept {
+[[gnu::noinline]] bool Qp::enqueue(const SendRequest& request, std::uint16_t pkey_index) noexcept {
     if (const Refusal refusal = check(request); refusal != Refusal::none) {
         refusal_ = refusal;
         return false;
@@ -151,12 +151,18 @@ std::size_t Qp::post_send(std::span<const Datagram> burst) noexcept {
     return taken;
 }
 
-std::size_t Qp::post_send(std::span<const SendRequest> burst) noexcept {
+[[gnu::flatten]] std::size_t Qp::post_send(std::span<const SendRequest> burst) noexcept {
     const auto lock = engine_.lock();
     const std::uint16_t pkey_index = type_ == QpType::gsi ? protocol.query().pkey_index : 0;
     std::size_t taken = 0;
-    while (taken < burst.size() && enqueue(burst[taken], pkey_index))
+    const bool takes_plain = !driver::is_datagram(type_) && protocol.state() >= IBV_QPS_RTS;
+    for (const SendRequest& request : burst) {
+        if (takes_plain && sends_.room != 0 && SendQueue::is_plain(request)) [[likely]]
+            sends_.push_plain(request);
+        else if (!enqueue(request, pkey_index))
+            break;
         ++taken;
+    }
     engine_.kick(*this);
     return taken;
 }

@@ -67,6 +67,7 @@ private:
     bool invalidate_remote(std::uint32_t rkey, std::uint32_t srqn) noexcept override;
 
     Cq::Entry* append_to(Cq& cq) noexcept;
+    void report_send(const transport::SendWork& work, ibv_wc_status status) noexcept;
     bool enqueue(const SendRequest& request, std::uint16_t pkey_index) noexcept;
     Refusal check(const SendRequest& request) const noexcept;
     template <class Request>

@@ -44,9 +44,9 @@ ibv_wc_status Qp::execute_local(const SendWork& work) noexcept {
 }
 
 /// A QP whose completion is lost cannot go on.
-Cq::Entry* Qp::append_to(Cq& cq) noexcept {
+inline Cq::Entry* Qp::append_to(Cq& cq) noexcept {
     Cq::Entry* entry = cq.append();
-    if (entry == nullptr && protocol.state() != IBV_QPS_ERR) {
+    if (entry == nullptr && protocol.state() != IBV_QPS_ERR) [[unlikely]] {
         protocol.fail();
         raise(IBV_EVENT_QP_FATAL);
     }
@@ -54,10 +54,13 @@ Cq::Entry* Qp::append_to(Cq& cq) noexcept {
 }
 
 void Qp::complete_send(const SendWork& work, ibv_wc_status status) noexcept {
-    const SendQueue::Entry& request = sends_.at(work.tag);
     ++unreported_sends_;
-    if (status == IBV_WC_SUCCESS && !request.signalled && !signal_all_)
-        return;
+    if (status != IBV_WC_SUCCESS || sends_.at(work.tag).signalled || signal_all_)
+        report_send(work, status);
+}
+
+[[gnu::noinline]] void Qp::report_send(const SendWork& work, ibv_wc_status status) noexcept {
+    const SendQueue::Entry& request = sends_.at(work.tag);
     if (Cq::Entry* entry = append_to(*send_cq_))
         *entry = {{.wr_id = request.wr_id,
                    .status = status,
@@ -82,23 +85,28 @@ ibv_wc_status Qp::scatter_receive(std::uint64_t offset, std::span<const std::byt
 
 void Qp::complete_receive(const transport::ReceiveResult& result) noexcept {
     is_open_ = false;
-    if (Cq::Entry* entry = append_to(*receive_cq_))
-        *entry = {{.wr_id = open_.wr_id,
-                   .status = result.status,
-                   .opcode = result.opcode,
-                   .byte_len = result.byte_len,
-                   .imm_data = result.imm_data,
-                   .qpn = qpn,
-                   .src_qpn = result.src_qpn,
-                   .slid = result.slid,
-                   .pkey = result.pkey,
-                   .sl = result.sl,
-                   .dlid_path_bits = result.dlid_path_bits,
-                   .flags = result.flags},
-                  &receives_.room,
-                  1};
-    else
+    Cq::Entry* const entry = append_to(*receive_cq_);
+    if (entry == nullptr) [[unlikely]] {
         ++receives_.room;
+        return;
+    }
+    // Field by field, as GCC would build a whole entry on the stack and copy it.
+    WorkCompletion& completion = entry->completion;
+    completion.wr_id = open_.wr_id;
+    completion.status = result.status;
+    completion.opcode = result.opcode;
+    completion.byte_len = result.byte_len;
+    completion.imm_data = result.imm_data;
+    completion.qpn = qpn;
+    completion.src_qpn = result.src_qpn;
+    completion.slid = result.slid;
+    completion.pkey = result.pkey;
+    completion.sl = result.sl;
+    completion.dlid_path_bits = result.dlid_path_bits;
+    completion.flags = result.flags;
+    completion.vendor_err = 0;
+    entry->room = &receives_.room;
+    entry->slots = 1;
 }
 
 bool Qp::permits(const RemoteAddress& at, std::uint32_t length, ibv_access_flags access) noexcept {

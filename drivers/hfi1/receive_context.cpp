@@ -11,7 +11,8 @@ ReceiveContext::ReceiveContext(const Chip& chip, const Shape& shape)
     : chip_(chip),
       shape_(shape),
       queue_(chip.bus(), (shape.entries + 1) * entry_size),
-      buffers_(chip.bus(), shape.buffers * hw::eager_buffer_size(shape.buffer_size_code)) {
+      buffer_size_(hw::eager_buffer_size(shape.buffer_size_code)),
+      buffers_(chip.bus(), shape.buffers * buffer_size_) {
     using Array = hw::RcvArray;
     using Eager = hw::RcvEgrCtrl;
     const unsigned number = shape.number;
@@ -28,7 +29,7 @@ ReceiveContext::ReceiveContext(const Chip& chip, const Shape& shape)
                number);
     chip.write(hw::RcvTidCtrl(), number);
     for (unsigned index = 0; index < shape.buffers; ++index) {
-        const Iova buffer = buffers_.iova() + index * hw::eager_buffer_size(shape.buffer_size_code);
+        const Iova buffer = buffers_.iova() + index * buffer_size_;
         chip.write(Array()
                        .set(Array::rt_addr, raw(buffer) >> Array::address_shift)
                        .set(Array::rt_buf_size, shape.buffer_size_code)
@@ -68,20 +69,19 @@ bool ReceiveContext::locate(std::byte* entry, hw::Rhf flags, Arrival& arrival) n
     const std::size_t header_offset = 4 * flags.get(Rhf::hdrq_offset);
     const hw::RcvType type = flags.get(Rhf::rcv_type);
     arrival.size = 4 * flags.get(Rhf::pkt_len);
-    if (flags.get(Rhf::use_egr_bfr) && flags.get(Rhf::egr_index) < shape_.buffers) {
-        buffer_ = flags.get(Rhf::egr_index);
-        arrival.rest = buffers_.data() + buffer_ * hw::eager_buffer_size(shape_.buffer_size_code) +
-                       flags.get(Rhf::egr_offset) * hw::eager_block_size;
-    }
-    if (flags.get(Rhf::errors) != 0 || header_offset >= flags_offset ||
-        (type != hw::RcvType::ib && type != hw::RcvType::bypass))
-        return false;
     arrival.headers = {entry + header_offset, flags_offset - header_offset};
     arrival.is_16b = type == hw::RcvType::bypass;
     arrival.sc_bit_4 = flags.get(Rhf::dc_info);
-    return arrival.size > arrival.headers.size() &&
-           (arrival.rest == nullptr || arrival.rest + arrival.size - arrival.headers.size() <=
-                                           buffers_.data() + buffers_.size());
+    if (flags.get(Rhf::use_egr_bfr) && flags.get(Rhf::egr_index) < shape_.buffers) {
+        buffer_ = flags.get(Rhf::egr_index);
+        const std::size_t offset =
+            buffer_ * buffer_size_ + flags.get(Rhf::egr_offset) * hw::eager_block_size;
+        if (offset + arrival.size > buffers_.size() + arrival.headers.size()) [[unlikely]]
+            return false;
+        arrival.rest = buffers_.data() + offset;
+    }
+    return flags.get(Rhf::errors) == 0 && header_offset < flags_offset &&
+           (type == hw::RcvType::ib || arrival.is_16b) && arrival.size > arrival.headers.size();
 }
 
 void ReceiveContext::release() noexcept {

@@ -42,7 +42,7 @@ public:
             const auto flags = hw::Rhf::of(read_dma_word(entry + flags_offset));
             if (flags.get(hw::Rhf::rcv_seq) != sequence_)
                 break;
-            if (Arrival arrival; locate(entry, flags, arrival))
+            if (Arrival arrival; locate(entry, flags, arrival)) [[likely]]
                 take(arrival);
             else
                 ++errors_;
@@ -67,6 +67,7 @@ private:
     const Chip& chip_;
     Shape shape_;
     driver::DmaBuffer queue_;  // and one entry more, where the chip may write its tail
+    std::size_t buffer_size_;
     driver::DmaBuffer buffers_;
     unsigned head_ = 0;
     std::uint32_t sequence_ = 1;

@@ -21,30 +21,34 @@ class ReceiveRing {
 public:
     ReceiveRing(std::uint32_t max_wr, std::uint32_t max_sge)
         : room(max_wr),
+          max_wr_(max_wr),
           max_sge_(std::max(max_sge, 1U)),
           requests_(max_wr),
           lists_(std::size_t{max_wr} * max_sge_) {}
 
-    std::uint32_t max_wr() const noexcept { return requests_.size(); }
+    std::uint32_t max_wr() const noexcept { return max_wr_; }
     std::uint32_t max_sge() const noexcept { return max_sge_; }
     std::uint32_t posted() const noexcept { return posted_; }
 
     /// Takes Receive or ScatterReceive, and sets `refusal` if it stops short.
     template <class Request>
     std::size_t post(std::span<const Request> burst, Refusal& refusal) noexcept {
+        const std::size_t most = std::min<std::size_t>(burst.size(), room);
+        std::uint32_t tail = tail_;
         std::size_t taken = 0;
-        for (; taken < burst.size(); ++taken) {
+        for (; taken < most; ++taken) {
             const std::span<const ibv_sge> list = list_of(burst[taken]);
-            if (room == 0 || list.size() > max_sge_) {
-                refusal = room == 0 ? Refusal::queue_full : Refusal::too_many_sges;
+            if (list.size() > 1 && list.size() > max_sge_)
                 break;
-            }
-            requests_[tail_] = {burst[taken].wr_id, static_cast<std::uint32_t>(list.size())};
-            copy(list, &lists_[std::size_t{tail_} * max_sge_]);
-            advance(tail_);
-            ++posted_;
-            --room;
+            requests_[tail] = {burst[taken].wr_id, static_cast<std::uint32_t>(list.size())};
+            copy(list, &lists_[std::size_t{tail} * max_sge_]);
+            advance(tail);
         }
+        tail_ = tail;
+        posted_ += taken;
+        room -= taken;
+        if (taken != burst.size())
+            refusal = room == 0 ? Refusal::queue_full : Refusal::too_many_sges;
         return taken;
     }
 
@@ -89,6 +93,7 @@ private:
         index = index + 1 == max_wr() ? 0 : index + 1;
     }
 
+    std::uint32_t max_wr_;
     std::uint32_t max_sge_;
     std::vector<Request> requests_;
     std::vector<ibv_sge> lists_;

@@ -24,6 +24,10 @@ public:
 
     /// The request has been checked, and there is room for it.
     Entry& push(const SendRequest& request) noexcept;
+    /// Whether it is a send or a write from one buffer, which every connected QP takes.
+    static bool is_plain(const SendRequest& request) noexcept;
+    /// A shorter push(), for such a request.
+    void push_plain(const SendRequest& request) noexcept;
     /// The next that the transport has not seen, or null.
     const Entry* fetch() noexcept;
     void reset() noexcept;
@@ -41,11 +45,13 @@ public:
     std::uint32_t room;
 
 private:
+    Entry& append(const SendRequest& request) noexcept;
     std::uint64_t copy_data(const SendRequest& request, Entry& entry) noexcept;
     void advance(std::uint32_t& index) const noexcept {
-        index = index + 1 == entries_.size() ? 0 : index + 1;
+        index = index + 1 == depth_ ? 0 : index + 1;
     }
 
+    std::uint32_t depth_;
     std::size_t max_sge_;
     std::size_t max_inline_;
     std::vector<Entry> entries_;

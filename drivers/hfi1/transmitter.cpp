@@ -81,20 +81,26 @@ void Transmitter::stop() noexcept {
     }
 }
 
-Channel& Transmitter::choose(const Flow& flow, Qpn qpn, std::uint8_t vl,
+[[gnu::noinline]] void Transmitter::assign_channels(Flow& flow, Qpn qpn, std::uint8_t vl) noexcept {
+    if (vl == hw::vl15)
+        flow.lane = {vl, &*smp_context_, nullptr};
+    else
+        flow.lane = {vl, &pick(contexts_, qpn, vl), &pick(engines_, qpn, vl)};
+}
+
+Channel& Transmitter::choose(Flow& flow, Qpn qpn, std::uint8_t vl,
                              std::size_t payload_size) noexcept {
-    if (vl == hw::vl15) {
-        ++counters_.pio_packets;
-        return *smp_context_;
-    }
+    if (flow.lane.vl != vl) [[unlikely]]
+        assign_channels(flow, qpn, vl);
     // A small packet follows large ones through their engine, rather than wait for them to leave.
-    Channel& engine = pick(engines_, qpn, vl);
-    if (payload_size > pio_threshold || (flow.channel == &engine && engine.gone() < flow.count)) {
+    Channel* const engine = flow.lane.sdma;
+    if (engine != nullptr &&
+        (payload_size > pio_threshold || (flow.channel == engine && engine->gone() < flow.count))) {
         ++counters_.sdma_packets;
-        return engine;
+        return *engine;
     }
     ++counters_.pio_packets;
-    return pick(contexts_, qpn, vl);
+    return *flow.lane.pio;
 }
 
 void Transmitter::send(Flow& flow, Packet& packet, Qpn qpn, std::uint8_t vl,
@@ -102,13 +108,17 @@ void Transmitter::send(Flow& flow, Packet& packet, Qpn qpn, std::uint8_t vl,
     Channel& channel = choose(flow, qpn, vl, payload_size);
     if (!busy_.is_listed(channel))
         busy_.push_back(channel);
+    Channel* const earlier = flow.channel != &channel ? flow.channel : nullptr;
+    flow.channel = &channel;
+    if (channel.urgent.empty() && (urgent || channel.waiting.empty()) &&
+        (earlier == nullptr || earlier->gone() >= flow.count) && channel.push(packet)) [[likely]] {
+        flow.count = channel.pushed();
+        return;
+    }
     packet.flow = &flow;
-    packet.earlier = flow.channel != &channel ? flow.channel : nullptr;
+    packet.earlier = earlier;
     packet.earlier_count = flow.count;
     packet.urgent = urgent;
-    flow.channel = &channel;
-    if (channel.urgent.empty() && (urgent || channel.waiting.empty()) && push(channel, packet))
-        return;
     ++counters_.waits;
     flow.waiting = &packet;
     (urgent ? channel.urgent : channel.waiting).push_back(packet);

@@ -18,6 +18,13 @@ struct Flow {
     Packet* waiting = nullptr;
     Channel* channel = nullptr;  ///< of its latest packet
     std::uint64_t count = 0;     ///< that channel's pushed() after it
+
+    /// Its two channels on the VL that it last used.
+    struct {
+        std::uint8_t vl = 0xff;
+        Channel* pio = nullptr;
+        Channel* sdma = nullptr;
+    } lane;
 };
 
 class Transmitter {
@@ -55,7 +62,8 @@ public:
     void progress() noexcept;
 
 private:
-    Channel& choose(const Flow& flow, Qpn qpn, std::uint8_t vl, std::size_t payload_size) noexcept;
+    void assign_channels(Flow& flow, Qpn qpn, std::uint8_t vl) noexcept;
+    Channel& choose(Flow& flow, Qpn qpn, std::uint8_t vl, std::size_t payload_size) noexcept;
     static bool push(Channel& channel, Packet& packet) noexcept;
     static bool serve(Channel& channel, PacketList& queue) noexcept;
 

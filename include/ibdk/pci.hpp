@@ -42,6 +42,7 @@ public:
             access_->write(base_ + offset, {block, block_size});
             return;
         }
+#pragma GCC unroll 8
         for (std::size_t at = 0; at < block_size; at += sizeof(std::uint64_t)) {
             std::uint64_t word = 0;
             __builtin_memcpy(&word, block + at, sizeof word);

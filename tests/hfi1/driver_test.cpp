@@ -137,6 +137,18 @@ TEST_F(Hfi1, AnSlThatIsMappedAnewFailsItsConnectionsAlone) {
               Refusal::bad_operands);
 }
 
+TEST_F(Hfi1, AQpThatHasSentBeforeHeedsASmallerMtuOfItsVl) {
+    const auto [qp, peer] = connected(QpType::rc);
+    check_write(*this, *qp, 600);
+    manage(a(), [](auto& settings) { settings.vl_mtu_bytes[0] = 512; });
+    check_write(*this, *qp, 500);
+    EXPECT_EQ(counter(a(), "send_discards"), 0U);
+
+    const std::array data{a().sge(0, 600)};
+    post(*qp, SendRequest{.sg_list = data});
+    EXPECT_EQ(counter(a(), "send_discards"), 1U);
+}
+
 TEST_F(Hfi1, TheFifthBitOfAnScTravelsBesideThePacket) {
     for (const Host* host : {&a(), &b()})
         manage(*host, [](auto& settings) {
@@ -260,6 +272,29 @@ TEST_F(Scarcity, QpsThatWaitMayBeResetFailedOrDropped) {
     EXPECT_EQ(
         std::ranges::count(drain(*arrived), pairs.back().second->number(), &WorkCompletion::qpn),
         messages);
+}
+
+TEST_F(Scarcity, MoreQpsThanPacketBuffersAreAllServedOrFlushed) {
+    constexpr std::size_t count = 400;
+    const auto cq = a().device->create_cq(count);
+    std::vector<Qp> crowd;
+    while (crowd.size() < count)
+        crowd.push_back(a().datagram_qp(
+            {.type = QpType::ud, .pd = a().pd, .send_cq = cq, .recv_cq = cq, .cap = {1}}));
+    const AddressHandle ah{.dlid = b().lid()};
+    const Destination nobody{&ah, Qpn{0xfff}, test_qkey};
+    for (std::size_t id = 0; id < count; ++id)
+        post(*crowd[id], Datagram{a().sge(0, 256), id, nobody, IBV_SEND_SIGNALED});
+
+    // The last two are still waiting for a buffer.
+    crowd.pop_back();
+    move_to(*crowd.back(), IBV_QPS_ERR);
+    const std::vector<WorkCompletion> got = take(*cq, count - 1);
+    const auto flushed = std::ranges::find(got, IBV_WC_WR_FLUSH_ERR, &WorkCompletion::status);
+    ASSERT_NE(flushed, got.end());
+    EXPECT_EQ(flushed->wr_id, count - 2);
+    EXPECT_NE(flushed, got.end() - 1) << "it waited for its turn";
+    EXPECT_EQ(std::ranges::count(got, IBV_WC_SUCCESS, &WorkCompletion::status), count - 2);
 }
 
 TEST_F(Scarcity, AnAcknowledgementGoesBeforeWaitingData) {
