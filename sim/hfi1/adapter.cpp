@@ -91,7 +91,7 @@ bool Adapter::step(Clock::Duration now) noexcept {
 }
 
 Clock::Duration Adapter::next_timer() const noexcept {
-    return std::min(port_.next_timer(), egress_.next_timer());
+    return std::min({port_.next_timer(), egress_.next_timer(), ingress_.next_timer()});
 }
 
 bool Adapter::is_reachable(std::uint32_t offset, bool writing) noexcept {

@@ -117,6 +117,12 @@ bool Ingress::step() noexcept {
         const PacketPtr packet = waiting_.pop();
         credits_held_[packet->omni_path.vl] -= credits_for(bytes_of(*packet).size());
     }
+    if (cce_.now >= interrupts_due_) [[unlikely]] {
+        interrupts_due_ = Clock::Duration::max();
+        for (ReceiveContext& context : contexts_)
+            context.announce();
+        worked = true;
+    }
     return worked;
 }
 
@@ -132,6 +138,8 @@ bool Ingress::deliver(Packet& packet) noexcept {
         packet.omni_path.bypass ? sort_16b(packet, delivery) : sort_9b(packet, delivery);
     if (!context)
         return true;
+    if (delivery.may_delay_interrupt)
+        interrupts_due_ = cce_.now + cce_.profile.interrupt_delay;
 
     using Outcome = ReceiveContext::Outcome;
     switch (*context < contexts_.size() ? contexts_[*context].store(delivery) : Outcome::disabled) {
@@ -163,6 +171,10 @@ std::optional<unsigned> Ingress::sort_9b(Packet& packet, Delivery& delivery) noe
     if (bytes.size() > headers.size() + wire::icrc_size)
         delivery.rest = bytes.subspan(headers.size());
     delivery.rhf.set(Rhf::rcv_type, RcvType::ib).set(Rhf::dc_info, packet.omni_path.sc > 0xf);
+    const wire::PacketOpcode opcode = bth->get(wire::Bth::opcode);
+    delivery.may_delay_interrupt = cce_.profile.interrupt_delay != Clock::Duration::zero() &&
+                                   service_of(opcode) == wire::Service::rc &&
+                                   !is_response(operation_of(opcode));
 
     // Context 0 takes errors, and whatever nothing else claims.
     if (headers.is_kdeth(csrs.get<RcvBthQp>().get(RcvBthQp::kdeth_qp))) {

@@ -15,8 +15,9 @@ public:
     Ingress(Cce& cce, Port& port, AdapterNode& node);
 
     void receive(PacketPtr packet) noexcept;
-    /// Stores the packets that have been waiting for room.
+    /// Stores the packets that have been waiting for room, and raises delayed interrupts.
     bool step() noexcept;
+    Clock::Duration next_timer() const noexcept { return interrupts_due_; }
     /// Takes writes to the receive engine.
     void written(const CsrWrite& write) noexcept;
     void reset() noexcept;
@@ -40,6 +41,7 @@ private:
     AdapterNode& node_;
     std::vector<ReceiveContext> contexts_;
     PacketQueue waiting_;
+    Clock::Duration interrupts_due_ = Clock::Duration::max();
     std::array<unsigned, hw::vl15 + 1> credits_held_{};
 };
 

@@ -16,6 +16,8 @@ constexpr std::array all_profiles{
             .rcv_array_entries = 65536},
     Profile{"optical", silicon, Platform::eprom_directory, Cable::optical},
     Profile{"integrated", silicon},
+    Profile{
+        .name = "moderated", .implementation = silicon, .interrupt_delay = std::chrono::seconds(1)},
     Profile{.name = "minimal",
             .send_contexts = 8,
             .receive_contexts = 4,

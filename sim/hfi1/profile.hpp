@@ -37,6 +37,9 @@ struct Profile {
     unsigned rcv_array_entries = 8192;
     /// The least time from one packet sent to the next.
     Clock::Duration packet_interval{};
+    /// How long RC requests may wait for their interrupt, until RcvHdrHead's count of them has
+    /// come. Silicon waits microseconds, in which a guest would send nothing.
+    Clock::Duration interrupt_delay{};
 };
 
 /// The first is the default.

@@ -147,7 +147,18 @@ ReceiveContext::Outcome ReceiveContext::store(const Delivery& delivery) noexcept
         }
     }
     const bool whole = delivery.rest.empty() || rhf.get(Rhf::use_egr_bfr);
-    return store_entry(rhf, delivery.headers) && whole ? Outcome::stored : Outcome::no_room;
+    if (!store_entry(rhf, delivery.headers))
+        return Outcome::no_room;
+    if (++unannounced_ >= csrs.get<RcvHdrHead>(number_).get(RcvHdrHead::counter) ||
+        !delivery.may_delay_interrupt)
+        announce();
+    return whole ? Outcome::stored : Outcome::no_room;
+}
+
+void ReceiveContext::announce() noexcept {
+    if (std::exchange(unannounced_, 0) != 0 &&
+        cce_.csrs.get<RcvCtxtCtrl>(number_).get(RcvCtxtCtrl::intr_avail))
+        cce_.interrupt(source::rcv_avail + number_);
 }
 
 bool ReceiveContext::store_eager(EagerPlace place, std::span<const std::byte> bytes) noexcept {
@@ -171,11 +182,8 @@ bool ReceiveContext::store_entry(Rhf rhf, std::span<const std::byte> headers) no
 
     sequence_ = sequence_ % Rhf::max_seq + 1;
     tail = (tail + entry_size_) % queue_size_;
-    const auto ctrl = csrs.get<RcvCtxtCtrl>(number_);
-    if (ctrl.get(RcvCtxtCtrl::tail_upd))
+    if (csrs.get<RcvCtxtCtrl>(number_).get(RcvCtxtCtrl::tail_upd))
         cce_.publish(Iova{csrs.value<RcvHdrTailAddr>(number_)}, tail);
-    if (ctrl.get(RcvCtxtCtrl::intr_avail))
-        cce_.interrupt(source::rcv_avail + number_);
     return true;
 }
 

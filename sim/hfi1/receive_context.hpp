@@ -11,6 +11,7 @@ struct Delivery {
     hw::Rhf rhf;  ///< with the length, type, dc_info and errors
     std::span<const std::byte> headers;
     std::span<const std::byte> rest;
+    bool may_delay_interrupt = false;
 };
 
 class ReceiveContext {
@@ -27,7 +28,12 @@ public:
     /// Takes writes to its own registers.
     void written(const CsrWrite& write) noexcept;
     Outcome store(const Delivery& delivery) noexcept;
-    void reset() noexcept { enabled_ = false; }
+    void reset() noexcept {
+        enabled_ = false;
+        unannounced_ = 0;
+    }
+    /// Raises the interrupt for the packets that still wait for one, if there are any.
+    void announce() noexcept;
 
 private:
     struct EagerPlace {
@@ -55,6 +61,7 @@ private:
 
     std::uint32_t sequence_ = 1;
     EagerPlace next_;
+    unsigned unannounced_ = 0;
 };
 
 }  // namespace ibdk::sim::hfi1
