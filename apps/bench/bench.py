@@ -3,6 +3,8 @@ import argparse
 import json
 import sys
 from collections.abc import Callable
+import hfi1
+import perf
 from pathlib import Path
 
 import gsi
@@ -22,6 +24,8 @@ BENCHMARKS: dict[str, Callable[[Context], list[Row]]] = {
     "subnet": subnet.rows,
     "nodes": nodes.rows,
     "messages": message_cost.rows,
+    "hfi1": hfi1.rows,
+    "perf": perf.rows,
 }
 
 

@@ -10,6 +10,9 @@ executable('verbs-message-cost', 'messages/through_verbs.cpp',
     link_with: messages_workload,
     dependencies: [app_common, dependency('libibverbs', include_type: 'system')],
 )
+executable('verbs-idle-cost', 'idle_cost.cpp',
+    dependencies: [app_common, dependency('libibverbs', include_type: 'system')],
+)
 executable('ibdk-copy-crc', 'copy_crc.cpp',
     dependencies: [app_common, ibdk, dependency('libisal')],
 )
