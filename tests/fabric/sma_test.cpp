@@ -1,6 +1,9 @@
 // Subnet management: directed routes, attributes, port states, M_Key and traps.
 
+#include "lib/wire/crc.hpp"
 #include "tests/fabric/test_host.hpp"
+
+#include <fstream>
 
 namespace ibdk::test {
 namespace {
@@ -44,6 +47,24 @@ TEST_F(DirectedRoute, ASwitchTellsThePortOfArrival) {
     ASSERT_TRUE(reply);
     EXPECT_EQ(data_of<NodeInfo>(*reply).get(NodeInfo::node_guid), simulation.describe(left).guid);
     EXPECT_EQ(data_of<NodeInfo>(*reply).get(NodeInfo::local_port_num), 4);
+}
+
+TEST_F(DirectedRoute, HasTrueCrcsAtAChipAndInACapture) {
+    constexpr std::size_t packet_size = 290;
+    const ScratchFile file;
+    simulation.capture({left, 3}, file.path());
+    a.ask(get_node_info(), Path{1, 3, 1});
+    a.ask(get_node_info(), Path{1, 3, 2});
+    simulation.stop_captures();
+
+    ASSERT_EQ(c.received.size(), 1U);
+    EXPECT_TRUE(wire::crcs_are_valid(c.received[0].bytes));
+    std::ifstream stream(file.path());
+    const std::string text(std::istreambuf_iterator<char>(stream), {});
+    unsigned sound = 0;
+    for (std::size_t at = 0; at + packet_size <= text.size(); ++at)
+        sound += wire::crcs_are_valid(std::as_bytes(std::span(text)).subspan(at, packet_size));
+    EXPECT_EQ(sound, 3U) << "two requests, and the idle host's reply";
 }
 
 TEST_F(DirectedRoute, MayHave63Hops) {
