@@ -9,10 +9,10 @@ from pathlib import Path
 
 import gsi
 import gsi_instructions
+import message_cost
 import nodes
 import subnet
 import umad
-import message_cost
 from figures import Row, table
 from programs import Context, Failure, progress
 

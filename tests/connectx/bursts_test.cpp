@@ -145,6 +145,7 @@ TEST_P(Bursts, ArriveAsTheyWereDescribed) {
 TEST_P(Bursts, AFullReceiveRingTakesThePartThatFitsAcrossItsEnd) {
     const std::uint32_t size = receivers[0]->capacity().max_recv_wr;
     std::vector<Receive> buffers;
+    buffers.reserve(size + 3);
     for (std::uint64_t wr_id = 0; wr_id < size + 3; ++wr_id)
         buffers.push_back({b().sge(0, slot_size), wr_id});
     post(*receivers[0], buffers[0]);

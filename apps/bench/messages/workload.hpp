@@ -75,7 +75,7 @@ public:
     void check_patience() const;
 
     template <class Action>
-    void leave_out(Action action) {
+    void leave_out(const Action& action) {
         const auto paused = std::chrono::steady_clock::now();
         action();
         left_out_ += std::chrono::steady_clock::now() - paused;
