@@ -3,14 +3,14 @@ import argparse
 import json
 import sys
 from collections.abc import Callable
-import hfi1
-import perf
 from pathlib import Path
 
 import gsi
 import gsi_instructions
+import hfi1
 import message_cost
 import nodes
+import perf
 import subnet
 import umad
 from figures import Row, table

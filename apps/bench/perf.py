@@ -8,7 +8,7 @@ from programs import Context, Failure, Outcome, progress, run_json
 
 Setting = TypeVar("Setting")
 
-WRITE = "--op write --size 65536"
+WRITE = "--op write --size 65536 --two-payloads"
 WRITE_DEPTHS = 1, 2, 4, 8
 COPY_PIECES = 4096, 16384, 65536
 SMALL_SIZE = 64
@@ -43,9 +43,9 @@ def write_rate(context: Context, depth: int, seconds: float, hugepages: bool = F
 
 
 def copy_rate(context: Context, depth: int, piece: int, seconds: float) -> float:
-    # ibdk-perf has a source buffer for each message in flight, and two targets.
-    outcome = run_json([context.program("ibdk-copy-crc"), "--sources", depth, "--targets",
-                        2 * depth, "--piece", piece, "--duration", seconds], seconds + 60)
+    # As many buffers as ibdk-perf has.
+    outcome = run_json([context.program("ibdk-copy-crc"), "--sources", 2, "--targets",
+                        2 * depth + 1, "--piece", piece, "--duration", seconds], seconds + 60)
     return float(outcome.report["bytes_per_s"]) / 1e9
 
 
@@ -88,7 +88,7 @@ def hugepage_rows(context: Context) -> list[Row]:
     # So many are in flight that their pages do not fit the TLB.
     rate = partial(write_rate, context, 128, context.seconds / 2)
     huge, small = interleave(context.rounds, lambda: rate(True), lambda: rate(False))
-    return [Row("RC writes of 64 KiB over 24 MiB, on hugepages", "GB/s", huge,
+    return [Row("RC writes of 64 KiB over 16 MiB, on hugepages", "GB/s", huge,
                 "ours on 4 KiB pages", small, setting="--tx-depth 128")]
 
 

@@ -55,6 +55,8 @@ void add_measurement(app::CommandLine& line, Options& options) {
     line.number("-n,--count", "N", plan.count, "Messages on each QP (default: 5000)", 1, max_count);
     line.flag("--latency", plan.latency, "Time one message at a time, instead of bandwidth");
     line.flag("--verify", plan.verify, "Check that every byte arrives once and in order");
+    line.flag("--two-payloads", plan.two_payloads,
+              "With --verify, alternate between two payloads instead of making one for each");
     line.real("--loss", "FRACTION", options.loss,
               "Of packets lost on the first adapter's simulated link, each way", 0, 1);
     line.exclude("--size", "--all");

@@ -54,6 +54,8 @@ void check(const Plan& plan) {
     if (plan.transport == Transport::ud && plan.size > plan.mtu)
         app::bad_usage("a ud message is one packet: --size {} is more than the MTU, {}", plan.size,
                        plan.mtu);
+    if (plan.two_payloads && (!plan.verify || plan.fetches()))
+        app::bad_usage("--two-payloads is for sends and writes with --verify");
     if (plan.latency && plan.qps != 1)
         app::bad_usage("--latency uses one QP: leave --qp out");
     if (plan.latency && plan.lossy && !plan.reliable())

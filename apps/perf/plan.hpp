@@ -28,7 +28,8 @@ struct Plan {
     bool compare_swap = false;  ///< the atomic, instead of fetch-and-add
     bool latency = false;
     bool verify = false;
-    bool lossy = false;  ///< packets are being lost on purpose
+    bool two_payloads = false;  ///< verified messages alternate between two
+    bool lossy = false;         ///< packets are being lost on purpose
     std::uint32_t size = 0;
     std::uint64_t count = 0;  ///< on each QP
     std::uint32_t qps = 1;
@@ -59,8 +60,11 @@ struct Plan {
 
     // Each QP has local slots, which its requests name, and exposed slots, which the peer's
     // messages reach. To be verified, every message in flight needs a slot to itself.
-    std::size_t local_slots() const noexcept { return verify ? tx_depth : 1; }
-    std::size_t exposed_slots() const noexcept { return verify ? 2 * tx_depth : 1; }
+    // With two payloads the exposed slots are odd in number, so each held the other one before.
+    std::size_t local_slots() const noexcept { return two_payloads ? 2 : verify ? tx_depth : 1; }
+    std::size_t exposed_slots() const noexcept {
+        return verify ? 2 * tx_depth + (two_payloads ? 1 : 0) : 1;
+    }
     std::size_t slot_size() const noexcept;
     /// Of one end.
     std::size_t memory_size() const noexcept {

@@ -62,7 +62,8 @@ void Receiver::verify(std::size_t lane, const WorkCompletion& completion) {
     if (completion.byte_len != slot.size())
         tally_.add_error(fmt::format("message {} has {} bytes, not {}", number, completion.byte_len,
                                      slot.size()));
-    else if (!Pattern(lane, number).matches(slot.last(plan_.size)))
+    else if (!Pattern(lane, plan_.two_payloads ? number % 2 : number)
+                  .matches(slot.last(plan_.size)))
         tally_.add_error(fmt::format("message {} has wrong data", number));
     else
         ++tally_.verified;

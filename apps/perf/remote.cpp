@@ -8,9 +8,10 @@
 
 namespace ibdk::perf {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, transport, operation, compare_swap, latency, verify, lossy,
-                                   size, count, qps, tx_depth, rx_depth, burst, cq_mod, inline_size,
-                                   mtu, outstanding_reads, sl, qp_timeout, pkey)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, transport, operation, compare_swap, latency, verify,
+                                   two_payloads, lossy, size, count, qps, tx_depth, rx_depth, burst,
+                                   cq_mod, inline_size, mtu, outstanding_reads, sl, qp_timeout,
+                                   pkey)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Address, lid, mtu, max_rd_atomic, memory, rkey, senders,
                                    receivers, srqs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tally, done, verified, errors, first_error)

@@ -87,7 +87,7 @@ void Sender::post_burst(std::size_t lane, std::size_t count, Clock::Duration now
 void Sender::describe(std::size_t position, std::size_t lane, std::uint64_t number,
                       std::uint16_t flags) noexcept {
     const std::span<std::byte> slot = endpoint_.local_slot(lane, number);
-    if (plan_.verify && !plan_.fetches())
+    if (plan_.verify && !plan_.fetches() && (number < 2 || !plan_.two_payloads))
         Pattern(lane, number).fill(slot);
     const Address& peer = endpoint_.peer();
     const Destination to{&endpoint_.path(), peer.receivers[lane], perf_qkey};

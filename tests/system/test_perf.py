@@ -231,3 +231,14 @@ def test_a_server_says_what_was_wrong_with_its_client(fabric, request_line, word
             client.shutdown(socket.SHUT_WR)
             assert server.wait(60) == 1
         assert words in server.stderr.read()
+
+
+@pytest.mark.parametrize("op", ["send", "write"])
+def test_two_payloads_are_verified_in_every_message(run, op):
+    report = json.loads(run("ibdk-perf", "--sim", "mlx5,mlx5", "--op", op, "-s", 9001, "-n", 50,
+                            "-t", 2, "--verify", "--two-payloads", "--json").stdout)
+    assert (report["verified"], report["verified_messages"]) == (True, 50)
+
+
+def test_two_payloads_need_verify(run):
+    assert "--verify" in run("ibdk-perf", "--sim", "mlx5", "--two-payloads", status=2).stderr
