@@ -1,22 +1,13 @@
 """GSI transactions through library, driver, model and switch, against ibsim's round trips."""
 from functools import partial
 
+import simulators
 from figures import Figure, Row, interleave
-from programs import Context, Outcome, Stalled, ibsim, progress, run_json
+from programs import Context, Outcome, progress, run_json
+from umad import Side
 
-# The same fabric as `--sim mlx5,mlx5`.
-TWO_HOSTS = """\
-Hca 1 "a"
-[1] "switch"[1]
-
-Hca 1 "b"
-[1] "switch"[2]
-
-Switch 8 "switch"
-[1] "a"[1]
-[2] "b"[1]
-"""
-IBSIM_WINDOWS = 1, 8, 16, 32, 64, 128, 256, 512
+# With 512, client and server both block in a send once their sockets are full.
+IBSIM_WINDOWS = 8, 16, 32, 64, 128, 256
 # All on one core, where ibsim and its client have two.
 OUR_SETTINGS = [f"--burst {burst} --window {window} --doorbell plain"
                 for burst, window in ((64, 128), (128, 256), (256, 512), (512, 1024))]
@@ -45,30 +36,19 @@ def best_setting(context: Context, pkeys: int) -> str:
     return max(rates, key=rates.__getitem__)
 
 
-def ibsim_rate(context: Context, window: int) -> float:
-    with ibsim(TWO_HOSTS) as stack:
-        outcome = run_json([context.program("ibdk-umad-rate"), "--route", "1,2", "--window",
-                            window, "--duration", context.seconds], context.seconds + 10, stack)
-    return float(outcome.report["rate_per_s"])
-
-
-def best_ibsim_window(context: Context) -> int:
+def best_for_ibsim(peer: Side) -> tuple[str, int]:
+    """Its quickest placement and window."""
     rates = {}
     for window in IBSIM_WINDOWS:
-        try:
-            rates[window] = max(ibsim_rate(context, window) for _ in range(2))
-        except Stalled:
-            # Client and server both block in a send once the sockets are full.
-            if not rates:
-                raise
-            progress(f"ibsim, window {window}: hangs")
-            break
-        progress(f"ibsim, window {window}: {rates[window]:,.0f} per second")
+        for placement in simulators.PLACEMENTS:
+            rates[placement, window] = peer.rate(placement, window)
+            progress(f"ibsim, window {window}, {placement}: "
+                     f"{rates[placement, window]:,.0f} per second")
     return max(rates, key=rates.__getitem__)
 
 
-def rate_rows(context: Context) -> list[Row]:
-    window = best_ibsim_window(context)
+def rate_rows(context: Context, ibsim: Side) -> list[Row]:
+    placement, window = best_for_ibsim(ibsim)
     for_one, for_many = best_setting(context, 1), best_setting(context, 128)
     peaks = []
 
@@ -80,10 +60,10 @@ def rate_rows(context: Context) -> list[Row]:
     progress("rounds of ibdk-testpmd and ibsim")
     # A shared machine's pace wanders, so these rows get more samples than the rest.
     one, many, peer = interleave(2 * context.rounds - 1, lambda: rate(testpmd(context, for_one)),
-                                 on_many, lambda: ibsim_rate(context, window))
+                                 on_many, lambda: ibsim.rate(placement, window))
     return [
-        Row("GSI transactions", "per second", one, f"ibsim, window {window}", peer, 25, for_one,
-            headline=True),
+        Row("GSI transactions", "per second", one, f"ibsim, window {window}, {placement}", peer,
+            25, for_one, headline=True),
         Row("GSI transactions on 128 P_Keys", "per second", many, "ours on one", one, 0.7,
             for_many, headline=True),
         Row("Peak memory on 128 P_Keys", "MiB", Figure(peaks), "the limit",
@@ -123,4 +103,6 @@ def window_rows(context: Context) -> list[Row]:
 
 
 def rows(context: Context) -> list[Row]:
-    return [*rate_rows(context), *core_rows(context), *window_rows(context)]
+    with simulators.fat_tree_file(context, 2) as topology, simulators.ibsim(topology) as ibsim:
+        found = rate_rows(context, Side(context, "ibsim", ibsim))
+    return [*found, *core_rows(context), *window_rows(context)]

@@ -1,14 +1,12 @@
 """Running the programs that are measured."""
-import contextlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,28 +84,3 @@ def run_text(command: Sequence[object], limit_s: float,
             raise Failure(f"{name} exited with {process.returncode}: {last_line}")
         output.seek(0)
         return output.read(), usage.ru_maxrss / 1024
-
-
-@contextlib.contextmanager
-def ibsim(netlist: str) -> Iterator[Stack]:
-    """An ibsim of our own, on its Unix sockets."""
-    if not shutil.which("ibsim") or not shutil.which("ibsim-run"):
-        raise Failure("ibsim is missing: install ibsim-utils and libumad2sim0")
-    with tempfile.TemporaryDirectory(prefix="ibdk-bench-") as name:
-        folder = Path(name)
-        (folder / "net").write_text(netlist)
-        # Its variables could point the clients at another simulator, over UDP.
-        environment = {key: value for key, value in os.environ.items()
-                       if not key.startswith(("IBSIM_", "SIM_")) and key != "LD_PRELOAD"}
-        environment["IBSIM_SOCKNAME"] = folder.name
-        with subprocess.Popen(["ibsim", "-s", "-n", "net"], cwd=folder, env=environment,
-                              stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL,
-                              stderr=subprocess.DEVNULL) as server:
-            try:
-                while f"@{folder.name}:ctl" not in Path("/proc/net/unix").read_text():
-                    if server.poll() is not None:
-                        raise Failure(f"ibsim exited with {server.returncode}")
-                    time.sleep(0.02)
-                yield Stack(["ibsim-run"], environment, folder)
-            finally:
-                server.kill()
