@@ -63,7 +63,7 @@ void start_write(Hca& hca, const Uar& uar, BlueFlameRegister& target, unsigned h
                                   uar.number(), qpn);
     if (!qp->send_ring().ring(value.first<doorbell_size>()))
         return;
-    if (value.size() == doorbell_size && target.previous_copy_half)
+    if (value.size() == doorbell_size && target.previous_copy_half && target.copied_in_pieces)
         hca.scheduler.wake_at(*qp, hca.now + wait_for_copy);
     else
         hca.scheduler.wake(*qp);
@@ -112,6 +112,7 @@ void write_blueflame(Hca& hca, Uar& uar, std::size_t offset,
                            copy_size(target), uar.number());
         target.filled = 0;
     } else if (target.filled == copy_size(target)) {
+        target.copied_in_pieces = value.size() == doorbell_size;
         finish_copy(hca, uar, target);
     }
 }

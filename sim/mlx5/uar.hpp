@@ -18,6 +18,7 @@ struct BlueFlameRegister {
     unsigned half = 0;
     /// Where the latest write went, if that was a whole WQE.
     std::optional<unsigned> previous_copy_half;
+    bool copied_in_pieces = false;  ///< the latest WQE came eight bytes at a time
 };
 
 /// Queues do not hold on to it: rdma-core frees its UARs before the kernel destroys the QPs that a
