@@ -1,5 +1,6 @@
 """GSI transactions through library, driver, model and switch, against ibsim's round trips."""
-from functools import partial
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import simulators
 from figures import Figure, Row, interleave
@@ -7,17 +8,15 @@ from programs import Context, Outcome, progress, run_json
 from umad import Side
 
 # With 512, client and server both block in a send once their sockets are full.
-IBSIM_WINDOWS = 8, 16, 32, 64, 128, 256
-# All on one core, where ibsim and its client have two.
+IBSIM_WINDOWS = 16, 32, 64, 128, 256
 OUR_SETTINGS = [f"--burst {burst} --window {window} --doorbell plain"
-                for burst, window in ((64, 128), (128, 256), (256, 512), (512, 1024))]
+                for burst, window in ((128, 256), (128, 512), (256, 512), (512, 1024))]
 USUAL_WINDOW = 100
 MEMORY_LIMIT_MIB = 128
 
 
-def testpmd(context: Context, setting: str, pkeys: int = 1, share: float = 1) -> Outcome:
-    """Runs for a `share` of the usual time."""
-    seconds = context.seconds * share
+def testpmd(context: Context, setting: str, pkeys: int = 1) -> Outcome:
+    seconds = context.seconds
     # Resident memory leaves hugepages out, so they would hide part of it.
     return run_json([context.program("ibdk-testpmd"), "--no-huge", "--", "--sim", "mlx5,mlx5",
                      "--pkeys", pkeys, *setting.split(), "--duration", seconds, "--json"],
@@ -28,59 +27,73 @@ def rate(outcome: Outcome) -> float:
     return float(outcome.report["rate_per_s"])
 
 
-def best_setting(context: Context, pkeys: int) -> str:
-    rates = {}
-    for setting in OUR_SETTINGS:
-        rates[setting] = max(rate(testpmd(context, setting, pkeys, 0.5)) for _ in range(3))
-        progress(f"ibdk-testpmd --pkeys {pkeys} {setting}: {rates[setting]:,.0f} per second")
-    return max(rates, key=rates.__getitem__)
+@dataclass(frozen=True)
+class Contender:
+    setting: str
+    rate: Callable[[], float]
 
 
-def best_for_ibsim(peer: Side) -> tuple[str, int]:
-    """Its quickest placement and window."""
-    rates = {}
-    for window in IBSIM_WINDOWS:
-        for placement in simulators.PLACEMENTS:
-            rates[placement, window] = peer.rate(placement, window)
-            progress(f"ibsim, window {window}, {placement}: "
-                     f"{rates[placement, window]:,.0f} per second")
-    return max(rates, key=rates.__getitem__)
+def quickest(contenders: Iterable[Contender]) -> Contender:
+    def trial(contender: Contender) -> float:
+        found = max(contender.rate() for _ in range(2))
+        progress(f"{contender.setting}: {found:,.0f} per second")
+        return found
+
+    return max(contenders, key=trial)
+
+
+def finalists(context: Context, ibsim: Side) -> dict[str, list[Contender]]:
+    """The quickest window for each way of using the cores. Which of those is best depends on how
+    near each other the cores are, which changes from second to second in a virtual machine."""
+    def ours(pkeys: int, setting: str) -> Contender:
+        return Contender(setting, lambda: rate(testpmd(context, setting, pkeys)))
+
+    def peer(placement: str, window: int) -> Contender:
+        return Contender(f"window {window}, {placement}", lambda: ibsim.rate(placement, window))
+
+    found: dict[str, list[Contender]] = {}
+    for name, pkeys in ("one", 1), ("many", 128):
+        progress(f"ibdk-testpmd --pkeys {pkeys}")
+        found[name] = [quickest(ours(pkeys, setting + cores) for setting in OUR_SETTINGS)
+                       for cores in ("", " --sim-thread")]
+    progress("ibsim")
+    found["ibsim"] = [quickest(peer(placement, window) for window in IBSIM_WINDOWS)
+                      for placement in simulators.PLACEMENTS]
+    found["lcores"] = [ours(1, found["one"][0].setting + " --nb-cores 2")]
+    return found
 
 
 def rate_rows(context: Context, ibsim: Side) -> list[Row]:
-    placement, window = best_for_ibsim(ibsim)
-    for_one, for_many = best_setting(context, 1), best_setting(context, 128)
-    peaks = []
-
-    def on_many() -> float:
-        outcome = testpmd(context, for_many, 128)
-        peaks.append(outcome.peak_mib)
-        return rate(outcome)
-
+    groups = finalists(context, ibsim)
     progress("rounds of ibdk-testpmd and ibsim")
-    # A shared machine's pace wanders, so these rows get more samples than the rest.
-    one, many, peer = interleave(2 * context.rounds - 1, lambda: rate(testpmd(context, for_one)),
-                                 on_many, lambda: ibsim.rate(placement, window))
+    # Many short samples, since a shared machine's pace wanders.
+    figures = iter(interleave(3 * context.rounds,
+                              *(each.rate for group in groups.values() for each in group)))
+    results = {name: [(next(figures), each.setting) for each in group]
+               for name, group in groups.items()}
+    (one, for_one), (many, for_many), (peer, for_peer), (lcores, for_lcores) = (
+        max(results[name], key=lambda result: result[0].median)
+        for name in ("one", "many", "ibsim", "lcores"))
+    (one_core, for_one_core), (two_cores, for_two_cores) = results["one"]
     return [
-        Row("GSI transactions", "per second", one, f"ibsim, window {window}, {placement}", peer,
-            25, for_one, headline=True),
+        Row("GSI transactions", "per second", one, f"ibsim, {for_peer}", peer, 25, for_one,
+            headline=True),
         Row("GSI transactions on 128 P_Keys", "per second", many, "ours on one", one, 0.7,
             for_many, headline=True),
-        Row("Peak memory on 128 P_Keys", "MiB", Figure(peaks), "the limit",
-            Figure([MEMORY_LIMIT_MIB]), 1, for_many, at_most=True),
+        Row("GSI transactions with everything on one core", "per second", one_core,
+            f"ibsim, {for_peer}", peer, setting=for_one_core),
+        Row("GSI transactions with the models on a second core", "per second", two_cores,
+            "ours on one core", one_core, setting=for_two_cores),
+        Row("GSI transactions on two lcores", "per second", lcores, "ours on one core", one_core,
+            setting=for_lcores),
     ]
 
 
-def core_rows(context: Context) -> list[Row]:
-    progress("ibdk-testpmd on two cores")
-    setting = "--burst 256 --window 1024 --doorbell plain"
-    one, lcores, thread = interleave(context.rounds, *(
-        partial(lambda more: rate(testpmd(context, f"{setting} {more}")), more)
-        for more in ("", "--nb-cores 2", "--sim-thread")))
-    return [Row(f"GSI transactions {name}", "per second", figure, "ours on one lcore", one,
-                setting=setting)
-            for name, figure in (("on two lcores", lcores),
-                                 ("with the models on a second core", thread))]
+def memory_row(context: Context) -> Row:
+    setting = OUR_SETTINGS[-1]
+    peaks = [testpmd(context, setting, 128).peak_mib for _ in range(context.rounds)]
+    return Row("Peak memory on 128 P_Keys", "MiB", Figure(peaks), "the limit",
+               Figure([MEMORY_LIMIT_MIB]), 1, setting, at_most=True)
 
 
 def window_rows(context: Context) -> list[Row]:
@@ -103,6 +116,7 @@ def window_rows(context: Context) -> list[Row]:
 
 
 def rows(context: Context) -> list[Row]:
+    context = replace(context, seconds=context.seconds / 3)
     with simulators.fat_tree_file(context, 2) as topology, simulators.ibsim(topology) as ibsim:
         found = rate_rows(context, Side(context, "ibsim", ibsim))
-    return [*found, *core_rows(context), *window_rows(context)]
+    return [*found, memory_row(context), *window_rows(context)]
