@@ -200,8 +200,26 @@ void Core::sleep(Duration longest, int alarm) const noexcept {
 // flag. A stepping loop would starve the others: it stands back while any of them waits.
 
 bool Core::try_lock() noexcept {
-    return waiters_.load(std::memory_order_relaxed) == 0 &&
-           !locked_.exchange(true, std::memory_order_acquire);
+    if (waiters_.load(std::memory_order_relaxed) != 0 ||
+        locked_.exchange(true, std::memory_order_acquire))
+        return false;
+    take_posted();
+    return true;
+}
+
+void Core::take_posted() noexcept {
+    if (!posted_.empty())
+        posted_.deliver();
+}
+
+// With a thread, a doorbell need not wait for the end of that thread's step.
+bool Core::post(const PostedWrite& write) noexcept {
+    if (!threaded_.load(std::memory_order_relaxed) || !posted_.post(write))
+        return false;
+    // The thread says that it sleeps and then looks for writes, so one of the two sees the other.
+    if (sleeping_) [[unlikely]]
+        ::eventfd_write(alarm_.get(), 1);
+    return true;
 }
 
 void Core::lock() noexcept {
@@ -221,6 +239,7 @@ void Core::lock() noexcept {
             std::this_thread::yield();
     }
     --waiters_;
+    take_posted();
 }
 
 void Core::notify() noexcept {
@@ -264,7 +283,8 @@ void Core::run() noexcept {
     Duration last_work = now();
     while (threaded_.load(std::memory_order_relaxed)) {
         std::unique_lock guard(*this);
-        sleeping_ = false;
+        if (sleeping_)
+            sleeping_ = false;
         const bool worked = step_locked();
         const Duration time = fabric_->now();
         if (worked) {
@@ -273,7 +293,9 @@ void Core::run() noexcept {
         }
         const Duration idle =
             time - last_work < linger ? Duration{} : std::max(next_timer_locked(), time) - time;
-        const bool sleeps = sleeping_ = idle >= shortest_sleep;
+        if (idle >= shortest_sleep)
+            sleeping_ = true;
+        const bool sleeps = sleeping_ && posted_.empty();
         guard.unlock();
         if (sleeps) {
             sleep(std::min<Duration>(idle, 1s), alarm_.get());

@@ -5,6 +5,7 @@
 
 #include "lib/base/file_descriptor.hpp"
 #include "sim/chip_type.hpp"
+#include "sim/pci/posted_writes.hpp"
 #include "sim/pci/violations.hpp"
 #include "sim/pci/world.hpp"
 
@@ -53,6 +54,7 @@ public:
     void lock() noexcept override;
     void unlock() noexcept override { locked_.store(false, std::memory_order_release); }
     void notify() noexcept override;
+    bool post(const PostedWrite& write) noexcept override;
 
 private:
     struct Seat {
@@ -61,6 +63,7 @@ private:
     };
 
     bool try_lock() noexcept;
+    void take_posted() noexcept;
     bool step_locked() noexcept;
     void rest_idle_chips() noexcept;
     void wake(Seat& seat) noexcept;
@@ -79,15 +82,17 @@ private:
     std::vector<Seat*> awake_;
     std::uint32_t steps_ = 0;
 
-    std::atomic<bool> locked_{false};
+    PostedWrites posted_;
+    // What the thread writes at each step, apart from what the others read at each doorbell.
+    alignas(64) std::atomic<bool> locked_{false};
     std::atomic<unsigned> waiters_{0};
-    std::atomic<bool> real_time_;
+    alignas(64) std::atomic<bool> real_time_;
     std::atomic<Duration> time_{};         // while it is simulated
     std::atomic<Duration> real_offset_{};  // from the machine's clock, while it is real
 
     std::mutex thread_mutex_;
     std::atomic<bool> threaded_{false};
-    bool sleeping_ = false;
+    std::atomic<bool> sleeping_{false};
     FileDescriptor alarm_;  // wakes the thread
     std::thread thread_;
 };

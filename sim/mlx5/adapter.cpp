@@ -121,6 +121,12 @@ void Adapter::write_register(unsigned /*bar*/, std::size_t offset,
         violation(rule::bad_register, "{} bytes were written at {:#x}", value.size(), offset);
 }
 
+bool Adapter::allows_posting(unsigned /*bar*/, std::size_t offset) const noexcept {
+    return offset >= limits::first_uar * hw::page_size &&
+           offset % hw::page_size >= hw::uar::blueflame &&
+           offset % BlueFlameRegister::half_size == 0;
+}
+
 void Adapter::write_init_segment(std::size_t offset, std::uint32_t value) noexcept {
     if (initializing())
         return violation(rule::command_while_initializing, "register {:#x} was written", offset);

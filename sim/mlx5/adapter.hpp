@@ -34,6 +34,7 @@ public:
     Adapter(const Profile& profile, const ChipContext& context);
     ~Adapter() override;
 
+    bool allows_posting(unsigned bar, std::size_t offset) const noexcept override;
     bool step(Clock::Duration now) noexcept override;
     Clock::Duration next_timer() const noexcept override;
 

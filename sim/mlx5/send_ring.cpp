@@ -69,6 +69,11 @@ bool SendRing::ring(std::span<const std::byte, 8> doorbell) noexcept {
     const std::uint16_t outstanding = posted - reported_;
     const std::uint16_t index = wire::load_be16(&doorbell[1]);
     const std::uint16_t after_index = posted - index;
+    // A doorbell may be slower than its record, which the one before has then read and acted on.
+    const bool is_new =
+        static_cast<std::uint16_t>(posted - std::exchange(rung_, index)) > after_index;
+    if (after_index > outstanding && is_new)
+        return true;
     if (after_index == 0 || after_index > outstanding) [[unlikely]] {
         chip_.violation(rule::doorbell_before_record,
                         "QP {:#x} was rung for WQE {} while its record says {}", qpn_, index,
@@ -256,6 +261,7 @@ void SendRing::check_fence(SendWqe wqe) noexcept {
 
 void SendRing::reset() noexcept {
     posted_ = fetched_ = reported_ = 0;
+    rung_ = -1;
     fence_due_ = false;
     copied_ce_.reset();
 }

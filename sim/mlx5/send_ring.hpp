@@ -78,6 +78,7 @@ private:
     std::uint16_t posted_ = 0;
     std::uint16_t fetched_ = 0;
     std::uint16_t reported_ = 0;
+    std::uint16_t rung_ = -1;  ///< the WQE that the latest doorbell named
 
     ibv_sge plain_buffer_{};
     bool fence_due_ = false;

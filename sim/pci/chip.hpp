@@ -75,6 +75,12 @@ public:
     /// Whether the chip has been given an address in this range, and has not forgotten it.
     virtual bool may_reach(Iova begin, Iova end) noexcept { return dma_.is_claimed(begin, end); }
 
+    /// Whether an eight-byte write there is still judged rightly if it arrives after later changes
+    /// to host memory. The one call that needs no lock.
+    virtual bool allows_posting(unsigned /*bar*/, std::size_t /*offset*/) const noexcept {
+        return false;
+    }
+
     // For the model.
 
     /// Firmware takes up a command, which a breakdown may have been waiting for.

@@ -2,6 +2,7 @@
 
 #include "lib/base/fail.hpp"
 #include "lib/pci/pages.hpp"
+#include "sim/pci/posted_writes.hpp"
 
 #include <linux/pci_regs.h>
 
@@ -41,6 +42,9 @@ public:
 
     void write(std::size_t offset, std::span<const std::byte> value) noexcept override {
         constexpr std::size_t store_size = 8;
+        if (value.size() == store_size && offset < length_ &&
+            post(offset, value.first<store_size>()))
+            return;
         const std::scoped_lock lock(world_);
         if (!covers(offset))
             return;
@@ -54,6 +58,12 @@ public:
     }
 
 private:
+    bool post(std::size_t offset, std::span<const std::byte, 8> value) noexcept {
+        PostedWrite write{&chip_, bar_, static_cast<std::uint32_t>(base_ + offset)};
+        std::memcpy(write.value.data(), value.data(), value.size());
+        return chip_.allows_posting(bar_, base_ + offset) && world_.post(write);
+    }
+
     bool covers(std::size_t offset) noexcept {
         if (offset >= length_)
             chip_.violation("bar-outside-mapping", "offset {:#x} of the {:#x} bytes at {:#x}",
