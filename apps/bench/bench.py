@@ -18,14 +18,14 @@ from programs import Context, Failure, progress
 
 # A benchmark is a function that measures and returns its rows.
 BENCHMARKS: dict[str, Callable[[Context], list[Row]]] = {
+    "messages": message_cost.rows,
+    "hfi1": hfi1.rows,
     "gsi-instructions": gsi_instructions.rows,
     "gsi": gsi.rows,
     "umad": umad.rows,
     "subnet": subnet.rows,
-    "nodes": nodes.rows,
-    "messages": message_cost.rows,
-    "hfi1": hfi1.rows,
     "perf": perf.rows,
+    "nodes": nodes.rows,
 }
 
 

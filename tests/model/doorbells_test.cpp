@@ -28,6 +28,31 @@ TEST_F(Doorbells, OneBeforeItsRecordIsCaught) {
     EXPECT_THAT(broken_rules(), ElementsAre("doorbell-before-record"));
 }
 
+TEST_F(Doorbells, OneThatComesAfterItsWqeHasRunIsHarmlessOnce) {
+    const ControlSegment& first = write_wqe(qp, SendOpcode::nop);
+    const ControlSegment& second = write_wqe(qp, SendOpcode::nop);
+    submit(qp, first);
+    ASSERT_EQ(completions(cq).size(), 2U);
+    ring_doorbell(second);
+    EXPECT_THAT(broken_rules(), testing::IsEmpty());
+    ring_doorbell(second);
+    EXPECT_THAT(broken_rules(), ElementsAre("doorbell-before-record"));
+}
+
+TEST_F(Doorbells, PostedOnesAllArriveEvenIfTheThreadStops) {
+    simulation.start_thread();
+    for (int times = 0; times < 3; ++times) {
+        // Long enough for the thread to fall asleep, if it has a core.
+        Clock::system().pause(std::chrono::milliseconds(2));
+        const ControlSegment& wqe = write_wqe(qp, SendOpcode::nop);
+        write_record(qp);
+        ring_doorbell(wqe);
+    }
+    simulation.stop_thread();
+    run_for();
+    EXPECT_EQ(completions(cq).size(), 3U);
+}
+
 TEST_F(Doorbells, OneThatIsNotTheStartOfItsWqeIsCaught) {
     ControlSegment other = write_wqe(qp, SendOpcode::nop);
     submit(qp, other.set(ControlSegment::opcode, SendOpcode::send));
