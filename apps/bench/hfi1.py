@@ -77,4 +77,4 @@ def rows(context: Context) -> list[Row]:
         progress("counting the instructions of Linux's hfi1 in a guest")
         peer = linux(context, firmware)
     return [Row(f"RC message of {SIZE} bytes on hfi1, user and kernel", "instructions", ours,
-                "Linux's hfi1", peer, 0.25, f"burst {BURST}", at_most=True)]
+                "Linux's hfi1", peer, 0.25, f"burst {BURST}", at_most=True, headline=True)]

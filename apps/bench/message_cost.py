@@ -95,7 +95,7 @@ def counted_rows(context: Context) -> list[Row]:
         peer_setting, peer_figure = best(reports, peers[case])
         result.append(Row(f"UD message on {case.chip}, burst {case.burst}", "instructions",
                           our_figure, "rdma-core", peer_figure, case.target,
-                          f"{setting}; rdma-core: {peer_setting}", at_most=True))
+                          f"{setting}; rdma-core: {peer_setting}", at_most=True, headline=True))
     few, many = (reports[command] for command in sizes)
     return [*result,
             flatness("UD message", "instructions",

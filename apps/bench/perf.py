@@ -61,7 +61,7 @@ def write_rows(context: Context) -> list[Row]:
     ours, peer = interleave(context.rounds, lambda: write_rate(context, depth, context.seconds),
                             lambda: copy_rate(context, depth, piece, context.seconds))
     return [Row("RC writes of 64 KiB through the models", "GB/s", ours, "memcpy plus CRC-32", peer,
-                0.3, f"--tx-depth {depth}; pieces of {piece} bytes")]
+                0.3, f"--tx-depth {depth}; pieces of {piece} bytes", headline=True)]
 
 
 def latency_rows(context: Context) -> list[Row]:
