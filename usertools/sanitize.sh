@@ -33,4 +33,5 @@ ninja -C "$build_dir" -j "$(nproc)" "${targets[@]}"
 
 # 1 and 2 are statuses that tests expect.
 export {A,UB,T}SAN_OPTIONS=halt_on_error=1:exitcode=66:print_stacktrace=1
+TSAN_OPTIONS+=":suppressions='$source_dir/tests/builds/tsan.supp'"
 exec /usr/bin/python3 "$source_dir/usertools/run_tests.py" "$build_dir" "${tests[@]}" "${@:3}"

@@ -34,6 +34,7 @@ struct CqeFormat {
         const std::uint64_t both = __atomic_load_n(end, __ATOMIC_ACQUIRE);
         // The owner bit, before the rest of the entry.
         rte_io_rmb();
+        note_acquire(&cqe.bytes()[Cqe::owner.offset]);
         return both & htobe64(std::uint64_t{Cqe::qpn.mask} << 32 | kind_mask | Cqe::owner.mask);
     }
 

@@ -1,6 +1,8 @@
 // The orderings between a driver's accesses and its device's, each named for its purpose.
 #pragma once
 
+#include "lib/base/race_detector.hpp"
+
 #include <rte_atomic.h>
 
 #include <cstddef>
@@ -23,6 +25,8 @@ inline std::uint8_t read_ownership(const std::byte* at) noexcept {
     const std::uint8_t value =
         __atomic_load_n(reinterpret_cast<const std::uint8_t*>(at), __ATOMIC_ACQUIRE);
     rte_io_rmb();
+    // A device writes the whole dword, and ThreadSanitizer pairs accesses by their first bytes.
+    note_acquire(at - reinterpret_cast<std::uintptr_t>(at) % sizeof(std::uint32_t));
     return value;
 }
 

@@ -2,20 +2,12 @@
 
 #include "lib/base/fail.hpp"
 #include "lib/base/log.hpp"
+#include "lib/base/race_detector.hpp"
 
 #include <rte_launch.h>
 #include <rte_lcore.h>
 
-#include <atomic>
-
 namespace ibdk {
-namespace {
-
-/// Orders a loop's accesses before those that follow join(). So does the EAL, but in code that
-/// ThreadSanitizer does not see.
-std::atomic<unsigned> ended_lcores{0};
-
-}  // namespace
 
 Lcore::Lcore(unsigned id, PollLoop& loop) : id_(id), loop_(loop) {
     if (id >= RTE_MAX_LCORE || rte_lcore_is_enabled(id) == 0 || id == rte_get_main_lcore())
@@ -43,7 +35,7 @@ void Lcore::join() {
         loop_.stop();
     if (!std::exchange(joined_, true))
         rte_eal_wait_lcore(id_);
-    std::ignore = ended_lcores.load(std::memory_order_acquire);
+    note_acquire(this);
     if (failure_)
         std::rethrow_exception(std::exchange(failure_, nullptr));
 }
@@ -55,7 +47,7 @@ int Lcore::main(void* self) noexcept {
     } catch (...) {
         lcore.failure_ = std::current_exception();
     }
-    ended_lcores.fetch_add(1, std::memory_order_release);
+    note_release(self);
     return 0;
 }
 

@@ -2,6 +2,8 @@
 
 #include <ibdk/buffer.hpp>
 
+#include "lib/base/race_detector.hpp"
+
 #include <rte_ring.h>
 
 #include <functional>
@@ -29,6 +31,7 @@ public:
 
     bool put(Action action) {
         auto* const message = new Action(std::move(action));
+        note_release(this);
         if (rte_ring_mp_enqueue(ring(), message) == 0)
             return true;
         delete message;
@@ -41,6 +44,7 @@ public:
     std::unique_ptr<Action> take() noexcept {
         void* message = nullptr;
         rte_ring_sc_dequeue(ring(), &message);
+        note_acquire(this);
         return std::unique_ptr<Action>(static_cast<Action*>(message));
     }
 
