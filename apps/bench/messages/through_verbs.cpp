@@ -49,8 +49,9 @@ struct End {
         std::span<std::byte> memory, ibv_qp_cap sizes)
         : context(open_device(name)),
           pd(owned(ibv_alloc_pd(context.get()), ibv_dealloc_pd, "allocate PD")),
-          region(owned(ibv_reg_mr(pd.get(), memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE),
-                       ibv_dereg_mr, "register memory")) {
+          region(owned(
+              ibv_reg_mr(pd.get(), memory.data(), memory.size(), unsigned{IBV_ACCESS_LOCAL_WRITE}),
+              ibv_dereg_mr, "register memory")) {
         require(ibv_query_port(context.get(), 1, &port), "query port");
         if (port.state != IBV_PORT_ACTIVE)
             failed(ENETDOWN, name.c_str());
