@@ -7,14 +7,24 @@ import pytest
 ROUNDS = 200
 SETUP = """
     port=/sys/class/infiniband/hfi1_0/ports/1
+    answer() {
+        nice -n 19 ibdk-testpmd --configure-subnet --pkeys 0xffff,0x8001,0x82b4 \\
+            --forward-mode reply --duration 1000 --json >/run/$1.json 2>/run/$1.err &
+        echo $! >/run/pid
+        wait_for 240 "grep -q 'is Active' /run/$1.err && grep -q ACTIVE $port/state" ||
+            { cat /run/$1.err >&2; false; }
+    }
 """
 CHECKS = {
+    "killed": """
+        answer killed
+        stdbuf -oL gsi-peer ask $((3 - $(<$port/lid))) 1000000 200 >/run/asking 2>&1 &
+        wait_for 120 grep -q qp /run/asking
+        kill -KILL $(</run/pid) $!
+        wait_for 60 '[[ ! -e /proc/$(</run/pid) ]]'
+    """,
     "activate": """
-        ibdk-testpmd --configure-subnet --pkeys 0xffff,0x8001,0x82b4 --forward-mode reply \\
-            --duration 1000 --json >/run/testpmd.json 2>/run/testpmd.err &
-        echo $! >/run/pid
-        wait_for 240 grep -q ACTIVE $port/state || { cat /run/testpmd.err >&2; false; }
-        wait_for 60 grep -q "'is Active'" /run/testpmd.err
+        answer testpmd
         grep -hv 0x0000 $port/pkeys/*
     """,
     "kernel asks": f"gsi-peer ask $((3 - $(<$port/lid))) {ROUNDS} 200",
@@ -39,6 +49,11 @@ def test_the_kernel_gets_checked_replies_from_qp_1_on_each_partition(boot):
     assert replies["pkey 0x8001 qp 1"] == replies["pkey 0x82b4 qp 1"] == ROUNDS
     assert all(line.endswith(" qp 1") for line in replies)
     boot.assert_clean()
+
+
+def test_the_link_comes_up_again_after_kill_9_under_traffic(boot):
+    boot.output("killed")
+    boot.output("activate")
 
 
 def test_requests_whose_replies_were_lost_came_again(boot):
