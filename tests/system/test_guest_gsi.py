@@ -23,13 +23,24 @@ SETUP = f"""
     port=$(echo /sys/class/infiniband/*/ports/1)
     testpmd="ibdk-testpmd --json --window 8 --timeout-ms 20000 --wait 120"
     our_lid() {{ grep -m1 -oP "is Active: LID \\K[0-9]+" /run/answering.err; }}
+    start_opensm() {{
+        rm -f /run/opensm.log
+        opensm --Pconfig /run/partitions.conf --sweep 1 -d 2 --log_file /run/opensm.log >/dev/null &
+        echo $! >/run/opensm.pid
+        wait_for 120 'grep -qs "Entering MASTER state" /run/opensm.log'
+    }}
+    stop() {{ kill "$1" "$(<"$2")"; wait_for 60 "[[ ! -e /proc/$(<"$2") ]]"; }}
+    keep_pinging() {{
+        $testpmd --forward-mode ibping --peer-lid $(($(<$port/lid))) \\
+            --duration 1000 --stats-period 1 >/run/$1.json 2>/run/$1.err &
+        echo $! >/run/pid
+        wait_for 120 "grep -Eiq 'completed:? +[1-9]' /run/$1.err"
+    }}
 """
 
 CHECKS = {
     "activate": """
-        opensm --Pconfig /run/partitions.conf --sweep 1 -d 2 --log_file /run/opensm.log >/dev/null &
-        # First, since ibdk-testpmd will take half of the processor.
-        wait_for 120 'grep -qs "Entering MASTER state" /run/opensm.log'
+        start_opensm  # first, since ibdk-testpmd will take half of the processor
         $testpmd --forward-mode reply --duration 1000 >/run/answering.json 2>/run/answering.err &
         echo $! >/run/pid
         wait_for 120 'grep -q "is Active" /run/answering.err && grep -q ACTIVE $port/state' ||
@@ -39,8 +50,7 @@ CHECKS = {
     "kernel asks": f"gsi-peer ask $(our_lid) {ROUNDS}",
     "kernel pings": "ibping -t 20000 -f -c 5 $(our_lid)",
     "we answered": """
-        kill -INT $(</run/pid)
-        wait_for 60 '[[ ! -e /proc/$(</run/pid) ]]'
+        stop -INT /run/pid
         cat /run/answering.json
     """,
     "we ask": f"""
@@ -54,6 +64,18 @@ CHECKS = {
         ibping -S &
         wait_for 60 ibping -c 1 $(($(<$port/lid))) >&2
         $testpmd --forward-mode ibping --peer-lid $(($(<$port/lid))) --count 5
+    """,
+    "killed": """
+        keep_pinging killed
+        stop -KILL /run/pid
+        keep_pinging survivor
+    """,
+    "new manager": """
+        stop -KILL /run/opensm.pid
+        start_opensm
+        wait_for 120 '[[ $(saquery -t 20000 NR $(our_lid)) == *"Channel Adapter"* ]]'
+        stop -INT /run/pid
+        cat /run/survivor.json
     """,
 }
 
@@ -112,6 +134,16 @@ def test_stock_ibping_reaches_us(boot):
 def test_we_reach_stock_ibping(boot):
     report = json.loads(boot.output("we ping"))
     assert (report["completed"], report["errors"]) == (5, 0)
+
+
+def test_traffic_runs_again_after_kill_9_under_traffic(boot):
+    boot.output("killed")
+
+
+def test_every_transaction_is_answered_through_a_restart_of_opensm_and_sigint(boot):
+    report = json.loads(boot.output("new manager"))
+    assert report["completed"] == report["sent"] > 0
+    assert report["errors"] == 0
 
 
 def test_on_the_wire_each_side_sends_its_own_pkeys_from_qp_1_to_qp_1(boot, capture, run):
