@@ -1,5 +1,6 @@
 #include "apps/perf/measure.hpp"
 
+#include "apps/common/progress.hpp"
 #include "apps/perf/receiver.hpp"
 #include "apps/perf/sender.hpp"
 
@@ -88,6 +89,9 @@ private:
         worked_ = work != 0;
         if (worked_)
             last_work_ = now_;
+        // Seldom, so that reading the clock does not show in the figures.
+        if (++turns_ % 256 == 0)
+            progress_.update();
     }
 
     bool stalled() const noexcept { return now_ - last_work_ > stall_limit; }
@@ -141,6 +145,11 @@ private:
     Clock::Duration mark_time_{};
     std::uint64_t mark_done_ = 0;
     double peak_rate_per_s_ = 0;
+    unsigned turns_ = 0;
+    app::Progress progress_{[this] {
+        return fmt::format("{} of {} messages of {} bytes", sender_.tally().done,
+                           plan_.count * plan_.qps, plan_.size);
+    }};
 };
 
 }  // namespace

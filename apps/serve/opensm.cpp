@@ -3,6 +3,7 @@
 #include <ibdk/error.hpp>
 
 #include "apps/common/program.hpp"
+#include "apps/common/progress.hpp"
 #include "lib/umad/socket.hpp"
 
 #include <fcntl.h>
@@ -117,7 +118,9 @@ void OpenSm::wait_for_subnet(std::uintmax_t log_offset) {
     std::string line;
     std::string first_error;
     unsigned failed_sweeps = 0;
+    app::Progress progress([] { return "waiting for OpenSM to bring the subnet up"; });
     for (;; supervisor_->wait_or_exit(5ms)) {
+        progress.update();
         const bool ended = supervisor_->status(pid_).has_value();
         file.clear();
         for (std::string part; std::getline(file, part);) {

@@ -1,5 +1,6 @@
 #include "apps/testpmd/console.hpp"
 
+#include "apps/common/progress.hpp"
 #include "apps/testpmd/report.hpp"
 #include "lib/base/fail.hpp"
 
@@ -47,8 +48,15 @@ void Console::start(bool tx_first) {
 }
 
 void Console::wait() {
-    testbed_.run_until(
-        [this] { return !forwarding_ || forwarding_->finished() || app::stop_requested(); });
+    app::Progress progress([this] {
+        const Tally sum = latest().totals.sum();
+        return fmt::format("{} completed, {} errors, {} received", sum.completed, sum.errors,
+                           sum.received);
+    });
+    testbed_.run_until([&] {
+        progress.update();
+        return !forwarding_ || forwarding_->finished() || app::stop_requested();
+    });
 }
 
 void Console::stop() {
@@ -86,6 +94,7 @@ void Console::clear_port_stats(TestPort& port) {
 }
 
 void Console::print(std::string_view text) const {
+    app::Progress::erase();
     std::fwrite(text.data(), 1, text.size(), output_);
     std::fflush(output_);
 }
