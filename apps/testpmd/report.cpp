@@ -1,7 +1,5 @@
 #include "apps/testpmd/report.hpp"
 
-#include <ibdk/qp_dump.hpp>
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -137,9 +135,8 @@ std::string port_qps(TestPort& port, std::span<const UdEngine::Endpoint> ud_qps)
     for (const UdEngine::Endpoint& qp : ud_qps)
         line(text, row, to_string(QpType::ud), number(qp.qpn), number(qp.qpn), "-", key(qp.pkey),
              "-", "-", "");
-    if (auto* dump = dynamic_cast<QpDump*>(port.device().get()))
-        for (const std::string& qp : dump->describe_qps())
-            line(text, "  {}", qp);
+    for (const std::string& qp : port.device()->describe_qps())
+        line(text, "  {}", qp);
     return text;
 }
 

@@ -1,8 +1,6 @@
 // The Omni-Path adapter behind ibdk::Device.
 #include "drivers/hfi1/driver.hpp"
 
-#include <ibdk/qp_dump.hpp>
-
 #include "drivers/hfi1/port.hpp"
 #include "drivers/hfi1/qp.hpp"
 #include "lib/base/fail.hpp"
@@ -31,7 +29,7 @@ constexpr Limits limits{.max_qp = Engine::max_qps,
                         .max_dest_rd_atomic = transport::max_rd_atomic,
                         .max_fast_region_pages = max_fast_region_pages};
 
-class Adapter final : public driver::BusDevice, public QpDump {
+class Adapter final : public driver::BusDevice {
 public:
     Adapter(std::unique_ptr<pci::Function> function, const DeviceOptions& options)
         : chip_(std::move(function)), port_(chip_, options.trace) {

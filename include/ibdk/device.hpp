@@ -117,6 +117,8 @@ public:
 
     /// Named figures of the driver, such as commands run and firmware pages lent.
     virtual std::vector<std::pair<std::string, std::uint64_t>> counters() = 0;
+    /// One line for each QP, for people. None where the QPs are in hardware.
+    virtual std::vector<std::string> describe_qps() { return {}; }
 
 protected:
     DeviceInfo info_;

@@ -1,5 +1,4 @@
 // What the hfi1 driver does beyond the conformance suite.
-#include <ibdk/qp_dump.hpp>
 
 #include "drivers/hfi1/framing.hpp"
 #include "drivers/hfi1/platform.hpp"
@@ -212,7 +211,7 @@ TEST_F(Hfi1, MemoryThatTheDriverCouldNotTouchIsRefused) {
 
 TEST_F(Hfi1, EachQpCanBeDumped) {
     const auto [qp, peer] = connected(QpType::rc);
-    EXPECT_THAT(dynamic_cast<QpDump&>(*a().device).describe_qps(),
+    EXPECT_THAT(a().device->describe_qps(),
                 testing::ElementsAre(HasSubstr("SL 0 SC 0 VL 0, MTU 1024")));
 }
 
