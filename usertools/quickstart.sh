@@ -12,10 +12,8 @@ readonly build_packages=(
     libcli11-dev libdpdk-dev libfmt-dev libibumad-dev libibverbs-dev libisal-dev libpcap-dev
     nlohmann-json3-dev
 )
-readonly guest_packages=(qemu-system-x86 kmod xz-utils)
-readonly bench_packages=(ibsim-utils libumad2sim0 infiniband-diags opensm)
 readonly test_packages=(
-    "${guest_packages[@]}" "${bench_packages[@]}"
+    qemu-system-x86 kmod xz-utils ibsim-utils libumad2sim0 infiniband-diags opensm
     libgmock-dev libgtest-dev libibmad-dev librapidcheck-dev python3-pytest python3-pytest-xdist
     ibverbs-providers ibverbs-utils iproute2 iputils-ping perftest procps python3-pyverbs
     groff-base opa-basic-tools rdma-core tshark
@@ -146,8 +144,10 @@ test)
     ;;
 bench)
     {
-        install_packages "${build_packages[@]}" "${bench_packages[@]}"
-        configure false
+        # The peers run in guests, set up by the tests' own tools.
+        install_packages "${build_packages[@]}" "${test_packages[@]}"
+        fetch_kernel
+        configure true
         build
     } >&2
     exec "$build_dir/apps/bench/ibdk-bench" "${@:2}"
