@@ -169,7 +169,7 @@ Options parse_options(int argc, const char* const* argv) {
         "ibdk-perf",
         "Measures bandwidth, message rate and latency between two adapters, or of one to itself.",
         "ibdk-perf --sim mlx5,mlx5 --transport rc --op write --size 65536 --count 2000 --verify\n"
-        "ibdk-perf --sim mlx5,mlx5 --op send --latency -a\n"
+        "ibdk-perf --sim mlx5,mlx5 --op send --latency -a --count 100\n"
         "ibdk-perf -a 0000:3b:00.0 --listen --bind 192.0.2.1\n"
         "ibdk-perf -a 0000:3b:00.0 --op read 192.0.2.1");
     add_measurement(line, options);
