@@ -106,7 +106,6 @@ def test_a_limited_member_talks_to_a_full_one_only(shell):
 
 
 @pytest.mark.asan
-@pytest.mark.tsan
 @pytest.mark.parametrize("options", ["", "--nb-cores 2", "--sim-thread"])
 def test_tables_rewritten_under_traffic_leak_nothing(shell, options):
     rewrites = [f"set pkeys all {keys}\nsleep 0.02" for keys in (32, "0x8005,0xffff,0x9000", 8) * 3]
@@ -124,6 +123,15 @@ def test_tables_rewritten_under_traffic_leak_nothing(shell, options):
             == before["mad_qps_created"] - before["mad_qps_destroyed"])
     assert after["mad_posted_receives"] == before["mad_posted_receives"]
     assert after["mad_outstanding"] == after["bad_reply"] == after["bad_arrival"] == 0
+
+
+@pytest.mark.tsan
+@pytest.mark.parametrize("options", ["--nb-cores 2", "--sim-thread"])
+def test_a_table_that_grows_under_traffic_on_two_threads_loses_nothing(shell, options):
+    output = answers(shell("start", "set pkeys all 3", "show port stats all", "stop",
+                           options=f"--pkeys 2 --window 8 --timeout-ms 20000 {options}").stdout)
+    sent, completed, errors = table(output[-1])[0xffff]
+    assert sent == completed > 0 and errors == 0
 
 
 class Terminal:
