@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <rte_log.h>
 
+#include <algorithm>
 #include <array>
 
 namespace ibdk {
@@ -16,7 +17,13 @@ void write_log(LogLevel level, fmt::string_view format, fmt::format_args argumen
         return;
     // A fixed buffer, because running out of memory is among the things to report.
     std::array<char, 1024> line{};
-    fmt::vformat_to_n(line.data(), line.size() - 1, format, arguments);
+    try {
+        fmt::vformat_to_n(line.data(), line.size() - 1, format, arguments);
+    } catch (...) {
+        // An argument could not be formatted. The bare text still says what happened.
+        line = {};
+        std::copy_n(format.data(), std::min(format.size(), line.size() - 1), line.data());
+    }
     rte_log(dpdk_level, type, "ibdk: %s\n", line.data());
 }
 

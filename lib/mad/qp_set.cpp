@@ -68,7 +68,8 @@ bool QpSet::special_serves(std::size_t pkey_index) const noexcept {
 void QpSet::add_lane(QpType type, std::uint16_t pkey_index, Pkey pkey) {
     const bool receive_only = type == QpType::gsi && source_qpn_1_;
     const std::uint32_t queues =
-        type == QpType::ud ? std::ranges::count_if(context_.state().pkeys.entries(), &Pkey::valid) : 1;
+        type == QpType::ud ? std::ranges::count_if(context_.state().pkeys.entries(), &Pkey::valid)
+                           : 1;
     auto lane = std::make_unique<Lane>();
     lane->pkey_index = pkey_index;
     lane->pkey = pkey;
