@@ -3,6 +3,7 @@ import argparse
 import json
 import sys
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import gsi
@@ -46,18 +47,33 @@ def parse() -> argparse.Namespace:
     return options
 
 
+def measure(name: str, context: Context) -> list[Row]:
+    # In a process of its own. A program's peak memory counts from that of the one that starts it,
+    # so no benchmark may leave this one larger for the next.
+    with ProcessPoolExecutor(1) as process:
+        rows = process.submit(BENCHMARKS[name], context).result()
+    for row in rows:
+        if row.peer.median == 0:
+            raise Failure(f"{row.name}: the figure to compare with is 0")
+    return rows
+
+
 def main() -> int:
     options = parse()
     context = Context(options.build.resolve(), options.rounds, options.seconds)
-    try:
-        rows = [row for name in options.only or BENCHMARKS for row in BENCHMARKS[name](context)]
-    except Failure as failure:
-        progress(str(failure))
-        return 1
-    except KeyboardInterrupt:
-        return 1
+    rows: list[Row] = []
+    status = 0
+    for name in options.only or BENCHMARKS:
+        try:
+            rows += measure(name, context)
+        except Failure as failure:
+            progress(f"{name}: {failure}")
+            status = 1
+        except KeyboardInterrupt:
+            status = 1
+            break
     print(json.dumps([row.as_json() for row in rows], indent=2) if options.json else table(rows))
-    return 0
+    return status
 
 
 if __name__ == "__main__":
