@@ -64,9 +64,11 @@ void Requester::read_partitions() {
 std::size_t Requester::poll() {
     if (port_.epoch() != epoch_)
         read_partitions();
-    const std::size_t count =
-        std::min<std::uint64_t>({settings_.burst, settings_.window - outstanding_, left_});
-    if (count == 0 || partitions_.empty())
+    const std::size_t room = settings_.window - outstanding_;
+    const std::size_t count = std::min<std::uint64_t>({settings_.burst, room, left_});
+    // A trickle of replies is not answered by a trickle of requests, each with its own doorbell.
+    const bool worth_a_burst = room >= settings_.burst || 2 * room >= settings_.window;
+    if (count == 0 || !worth_a_burst || partitions_.empty())
         return 0;
 
     std::size_t turn = next_ % partitions_.size();
