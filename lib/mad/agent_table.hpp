@@ -5,7 +5,7 @@
 
 #include "lib/mad/classify.hpp"
 
-#include <deque>
+#include <list>
 
 namespace ibdk::mad {
 
@@ -23,12 +23,15 @@ public:
     SendRefusal refusal = SendRefusal::none;
     AgentConfig config;
     Handler handler;
-    std::deque<Kept> backlog;
+    std::list<Kept> backlog;
     std::size_t backlog_bytes = 0;  ///< of the `received` messages in it
+    std::unique_ptr<AgentState> next_buried;
 };
 
 class AgentTable {
 public:
+    static constexpr std::uint32_t max_agents = 1U << 13;
+
     /// `seed` sets the ids apart from those of a process that had the port before, whose TIDs
     /// peers may still remember.
     explicit AgentTable(std::uint32_t seed) : generation_(seed) {}
@@ -58,8 +61,6 @@ public:
     }
 
 private:
-    static constexpr std::uint32_t max_agents = 1U << 13;
-
     void check(const AgentConfig& config) const;
 
     std::vector<std::unique_ptr<AgentState>> agents_;

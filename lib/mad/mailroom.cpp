@@ -3,9 +3,34 @@
 #include <algorithm>
 
 namespace ibdk::mad {
+namespace {
+
+/// Appends an entry with room for `bytes`. False if there is no memory for it.
+bool add_entry(std::list<AgentState::Kept>& list, std::size_t bytes) noexcept {
+    try {
+        AgentState::Kept entry;
+        entry.bytes.reserve(bytes);
+        list.push_back(std::move(entry));
+        return true;
+    } catch (const std::bad_alloc&) {
+        return false;
+    }
+}
+
+}  // namespace
+
+Mailroom::Mailroom(PortContext& context)
+    : counters_(context.counters),
+      largest_mad_(context.largest_mad),
+      copies_(capacity * largest_mad_) {
+    whole_.reserve(capacity);
+    backlogged_.reserve(AgentTable::max_agents);
+    while (starved())
+        spares_.emplace_back().bytes.reserve(largest_mad_);
+}
 
 void Mailroom::post_copy(AgentState& agent, Message message) noexcept {
-    std::byte* const copy = &copies_[copies_.size() / capacity * count_];
+    std::byte* const copy = &copies_[largest_mad_ * count_];
     copy_mad(copy, message.mad);
     message.mad = {copy, message.mad.size()};
     post(agent, message);
@@ -39,24 +64,35 @@ void Mailroom::deliver() noexcept {
 void Mailroom::keep(AgentState& agent, const Message& message) noexcept {
     if (agent.owner == nullptr)
         return;
-    if (message.outcome != Outcome::received) {
-        ++agent.outstanding;
-    } else if (agent.backlog_bytes < agent.config.max_backlog_bytes) {
-        agent.backlog_bytes += message.mad.size();
-    } else {
-        ++counters_.overflows;
-        return;
+    const bool ends_send = message.outcome != Outcome::received;
+    const auto whole = std::ranges::find(whole_, message.mad.data(),
+                                         [](std::vector<std::byte>& each) { return each.data(); });
+    const bool wanted = ends_send || agent.backlog_bytes < agent.config.max_backlog_bytes;
+    if (!wanted || !add_entry(agent.backlog, whole == whole_.end() ? message.mad.size() : 0)) {
+        if (!ends_send) {
+            ++counters_.overflows;
+            return;
+        }
+        agent.backlog.splice(agent.backlog.end(), spares_, spares_.begin());
     }
-    if (agent.backlog.empty())
+    if (agent.backlog.size() == 1)
         backlogged_.push_back(&agent);
-    AgentState::Kept& kept = agent.backlog.emplace_back();
-    kept.bytes.assign(message.mad.begin(), message.mad.end());
+
+    AgentState::Kept& kept = agent.backlog.back();
+    if (whole == whole_.end())
+        kept.bytes.assign(message.mad.begin(), message.mad.end());
+    else
+        kept.bytes = std::move(*whole);
     kept.message = message;
     kept.message.mad = kept.bytes;
+    if (ends_send)
+        ++agent.outstanding;
+    else
+        agent.backlog_bytes += kept.bytes.size();
 }
 
 std::size_t Mailroom::offer_backlogs() noexcept {
-    if (backlogged_.empty()) [[likely]]
+    if (backlogged_.empty() && !starved()) [[likely]]
         return 0;
     delivering_ = true;
     std::size_t taken = 0;
@@ -64,6 +100,8 @@ std::size_t Mailroom::offer_backlogs() noexcept {
         taken += offer_backlog(*agent);
     std::erase_if(backlogged_, [](const AgentState* agent) { return agent->backlog.empty(); });
     tidy();
+    while (starved() && add_entry(spares_, largest_mad_)) {
+    }
     return taken;
 }
 
@@ -72,8 +110,9 @@ std::size_t Mailroom::offer_backlog(AgentState& agent) noexcept {
     while (agent.owner != nullptr && !agent.backlog.empty()) {
         const std::size_t count = std::min(agent.backlog.size(), burst_size);
         // An end on offer is not outstanding, or a handler that sends anew could never take it.
-        for (std::size_t index = 0; index < count; ++index) {
-            messages_[index] = agent.backlog[index].message;
+        auto kept = agent.backlog.begin();
+        for (std::size_t index = 0; index < count; ++index, ++kept) {
+            messages_[index] = kept->message;
             agent.outstanding -= messages_[index].outcome != Outcome::received;
         }
         const std::size_t taken =
@@ -83,8 +122,9 @@ std::size_t Mailroom::offer_backlog(AgentState& agent) noexcept {
                 agent.backlog_bytes -= agent.backlog.front().bytes.size();
             agent.backlog.pop_front();
         }
-        for (std::size_t index = 0; index < count - taken; ++index)
-            agent.outstanding += agent.backlog[index].message.outcome != Outcome::received;
+        agent.outstanding += std::count_if(agent.backlog.begin(), kept, [](const auto& left) {
+            return left.message.outcome != Outcome::received;
+        });
         total += taken;
         if (taken < count)
             break;
@@ -93,19 +133,22 @@ std::size_t Mailroom::offer_backlog(AgentState& agent) noexcept {
 }
 
 void Mailroom::bury(std::unique_ptr<AgentState> agent) noexcept {
-    if (delivering_)
-        buried_.push_back(std::move(agent));
-    else
+    if (delivering_) {
+        agent->next_buried = std::move(buried_);
+        buried_ = std::move(agent);
+    } else {
         std::erase(backlogged_, agent.get());
+    }
 }
 
 void Mailroom::tidy() noexcept {
     delivering_ = false;
-    if (buried_.empty()) [[likely]]
+    if (!buried_) [[likely]]
         return;
     std::erase_if(backlogged_, [](const AgentState* agent) { return agent->owner == nullptr; });
     // A handler may own other agents, whose destructors come back here.
-    const auto dead = std::exchange(buried_, {});
+    while (const std::unique_ptr<AgentState> dead = std::move(buried_))
+        buried_ = std::move(dead->next_buried);
 }
 
 }  // namespace ibdk::mad

@@ -8,11 +8,13 @@ namespace ibdk::mad {
 
 class Mailroom {
 public:
-    explicit Mailroom(PortContext& context)
-        : counters_(context.counters), copies_(capacity * context.largest_mad) {}
+    explicit Mailroom(PortContext& context);
 
     /// Whether to deliver() before the next step, which may post two messages.
     bool full() const noexcept { return count_ >= burst_size; }
+    /// Memory has run out, and the end of another send might be lost: post nothing until
+    /// offer_backlogs() has found some.
+    bool starved() const noexcept { return spares_.size() < capacity; }
 
     /// The bytes of `message` stay valid until deliver().
     void post(AgentState& agent, const Message& message) noexcept { add(agent) = message; }
@@ -43,13 +45,15 @@ private:
     void tidy() noexcept;
 
     Counters& counters_;
+    std::size_t largest_mad_;
     std::size_t count_ = 0;
     std::array<AgentState*, capacity> addressees_{};
     std::array<Message, capacity> messages_;
     std::vector<std::byte> copies_;
     std::vector<std::vector<std::byte>> whole_;
     std::vector<AgentState*> backlogged_;
-    std::vector<std::unique_ptr<AgentState>> buried_;
+    std::list<AgentState::Kept> spares_;  ///< for one delivery's ends of sends, should memory fail
+    std::unique_ptr<AgentState> buried_;
     bool delivering_ = false;
 };
 

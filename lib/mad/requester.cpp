@@ -105,7 +105,7 @@ inline SendRefusal Requester::submit(AgentState& agent, const Send& send, BurstT
         out.cookie = send.cookie;
         out.report = agent.config.report_sent;
     } else {
-        const TransactionKey key{tid, mgmt_class, response, response ? out.to.ah.dlid : Lid{}};
+        const auto key = TransactionKey::of(tid, mgmt_class, response, out.to.ah.dlid);
         // An agent that does RMPP itself sends every segment with the same TID.
         if (table_.find(key) != nullptr && !is_rmpp(mad)) [[unlikely]]
             return SendRefusal::duplicate_tid;
@@ -140,9 +140,18 @@ SendRefusal Requester::submit_transfer(AgentState& agent, const Send& send,
     if (table_.full() || rmpp_bytes_ + send.mad.size() > budget)
         return SendRefusal::busy;
 
+    std::unique_ptr<RmppSender> rmpp;
+    try {
+        rmpp = std::make_unique<RmppSender>(send.mad);
+        // For every transfer at once, so that pump() need not allocate.
+        pumping_.reserve(std::bit_ceil(pumping_.size() + table_.size() + 1));
+    } catch (const std::bad_alloc&) {
+        return SendRefusal::busy;
+    }
+
     Transaction& transaction = open(agent, key, send, *send.to);
     context_.resolve(transaction.to);
-    transaction.rmpp = std::make_unique<RmppSender>(send.mad);
+    transaction.rmpp = std::move(rmpp);
     MadHeader::at(transaction.rmpp->message().data()) = header;
     rmpp_bytes_ += send.mad.size();
     arm(transaction, now);
@@ -334,8 +343,8 @@ void Requester::end(Transaction& transaction, Outcome outcome) noexcept {
 std::size_t Requester::report_ended() noexcept {
     std::size_t count = 0;
     // Bounded, because a handler may send and cancel without end.
-    for (const std::size_t most = table_.size(); count < most && ended_.front() != nullptr;
-         ++count) {
+    for (const std::size_t most = table_.size();
+         count < most && ended_.front() != nullptr && !mailroom_.starved(); ++count) {
         auto& transaction = static_cast<Transaction&>(*ended_.front());
         AgentState& agent = *transaction.agent;
         const Message message{transaction.mad, transaction.cookie, transaction.to,

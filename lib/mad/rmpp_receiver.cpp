@@ -48,7 +48,11 @@ RmppReceiver::Result RmppReceiver::take(std::span<const std::byte> mad, const Ad
         // Too large for certain: the class's header, which it repeats, is under a fifth of it.
         if (header.get(RmppHeader::payload_length) / 5 * 4 > context_.config.max_rmpp_bytes)
             return refuse(mad.data(), peer, RmppStatus::resources_exhausted);
-        found = transfers_.try_emplace(key).first;
+        try {
+            found = transfers_.try_emplace(key).first;
+        } catch (const std::bad_alloc&) {
+            return refuse(mad.data(), peer, RmppStatus::resources_exhausted);
+        }
         found->second.key = key;
         found->second.peer = peer;
     }
@@ -80,9 +84,13 @@ RmppReceiver::Result RmppReceiver::append(Transfer& transfer,
     const std::size_t cost = end - begin + (transfer.received == 0 ? sizeof(Transfer) : 0);
     if (charged_ + cost > context_.config.max_rmpp_bytes)
         return refuse(mad.data(), transfer.peer, RmppStatus::resources_exhausted);
+    try {
+        transfer.message.insert(transfer.message.end(), mad.begin() + begin, mad.begin() + end);
+    } catch (const std::bad_alloc&) {
+        return refuse(mad.data(), transfer.peer, RmppStatus::resources_exhausted);
+    }
     charged_ += cost;
     transfer.charged += cost;
-    transfer.message.insert(transfer.message.end(), mad.begin() + begin, mad.begin() + end);
 
     if (++transfer.received == transfer.window_last || last) {
         if (!last)

@@ -3,10 +3,12 @@
 #include "lib/base/fail.hpp"
 #include "lib/mad/sa_records.hpp"
 #include "lib/mad/sa_registrar.hpp"
+#include "lib/mad/take_each.hpp"
 #include "lib/wire/sa.hpp"
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <utility>
 
 namespace ibdk::sa {
@@ -105,19 +107,19 @@ void Client::State::follow_port() {
 }
 
 std::size_t Client::State::take_reports(mad::Agent& agent, std::span<mad::Message> burst) {
-    for (const mad::Message& message : burst) {
+    return mad::take_each(burst, [&](const mad::Message& message) {
         MadHeader& header = MadHeader::at(message.mad.data());
         if (message.outcome != mad::Outcome::received ||
             header.get(MadHeader::attr_id) != UMAD_ATTR_NOTICE)
-            continue;
+            return;
+        notices.reserve(std::bit_ceil(notices.size() + 1));
         header.set(MadHeader::method, UMAD_METHOD_REPORT_RESP);
         // Unacknowledged, it will be reported again.
         if (!agent.send({.mad = message.mad, .to = &message.peer}))
-            continue;
+            return;
         if (const auto notice = decode_notice(message.mad.subspan(wire::SaHeader::size)))
             notices.push_back(*notice);
-    }
-    return burst.size();
+    });
 }
 
 std::size_t Client::State::pass_on_notices() {

@@ -2,6 +2,8 @@
 
 #include "lib/base/fail.hpp"
 #include "lib/mad/sa_records.hpp"
+#include "lib/mad/take_each.hpp"
+#include "lib/wire/gid.hpp"
 #include "lib/wire/sa.hpp"
 
 #include <algorithm>
@@ -31,9 +33,7 @@ mad::Address manager_address(const PortState& port) {
     if ((port.attr.flags & IBV_QPF_GRH_REQUIRED) != 0) {
         // Linux's IB_SA_WELL_KNOWN_GUID, under the subnet's prefix.
         to.ah.is_global = true;
-        to.ah.dgid = port.gids.front();
-        wire::store_be64(std::as_writable_bytes(std::span(to.ah.dgid)).data() + 8,
-                         0x0200'0000'0000'0002);
+        to.ah.dgid = wire::make_gid(wire::prefix_of(port.gids.front()), 0x0200'0000'0000'0002);
     }
     return to;
 }
@@ -74,10 +74,10 @@ Queries::Queries(mad::Service& service, const ClientConfig& config, ClientCounte
       jitter_(raw(service.port().state()->guid())),
       agent_(service, {.mgmt_class = UMAD_CLASS_SUBN_ADM, .rmpp = true, .follow_redirects = true},
              [this](mad::Agent&, std::span<mad::Message> burst) {
-                 for (const mad::Message& message : burst)
-                     take(message);
-                 return burst.size();
-             }) {}
+                 return mad::take_each(burst, std::bind_front(&Queries::take, this));
+             }) {
+    in_flight_.reserve(config_.window);
+}
 
 QueryId Queries::add(RawQuery request, RawResults done) {
     if (request.record.empty() || request.record.size() > UMAD_LEN_SA_DATA)
@@ -87,8 +87,8 @@ QueryId Queries::add(RawQuery request, RawResults done) {
         (request.method & UMAD_METHOD_RESP_MASK) != 0)
         reject("SA query: method {:#04x} is not a request", request.method);
     const QueryId id{next_id_++};
-    queries_[id] = {.request = std::move(request), .done = std::move(done), .added = clock_.now()};
     waiting_.push_back(id);
+    queries_[id] = {.request = std::move(request), .done = std::move(done), .added = clock_.now()};
     return id;
 }
 
@@ -102,8 +102,8 @@ bool Queries::cancel(QueryId id) {
 }
 
 void Queries::end(QueryId id, Query& query, Status status) {
-    query.status = std::move(status);
     ended_.push_back(id);
+    query.status = std::move(status);
 }
 
 void Queries::manager_changed() {

@@ -79,11 +79,12 @@ std::size_t Engine::poll() noexcept {
 
 std::size_t Engine::receive(Channel& channel) noexcept {
     std::size_t total = 0;
-    std::size_t count = 0;
-    do {
-        count = dispatcher.receive(channel);
+    while (total < arrivals_per_poll && !mailroom.starved()) {
+        const std::size_t count = dispatcher.receive(channel);
         total += count;
-    } while (count == burst_size && total < arrivals_per_poll);
+        if (count < burst_size)
+            break;
+    }
     return total;
 }
 
@@ -96,7 +97,7 @@ std::size_t Engine::retire(Channel& channel) noexcept {
         context.counters.sent += quiet;
         count += quiet;
         const Outgoing* const out = channel.finished();
-        if (out == nullptr)
+        if (out == nullptr || mailroom.starved())
             break;
         context.counters.sent += out->outcome == Outcome::sent && !out->local;
         conclude(channel, *out);

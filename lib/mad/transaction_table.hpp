@@ -19,9 +19,12 @@ struct TransactionKey {
     bool response = false;
     Lid requester{};  ///< responses only
 
+    static TransactionKey of(std::uint64_t tid, std::uint8_t mgmt_class, bool response,
+                             Lid peer) noexcept {
+        return {tid, mgmt_class, response, response ? peer : Lid{}};
+    }
     static TransactionKey of(const MadHeader& header, bool response, Lid peer) noexcept {
-        return {header.get(MadHeader::tid), header.get(MadHeader::mgmt_class), response,
-                response ? peer : Lid{}};
+        return of(header.get(MadHeader::tid), header.get(MadHeader::mgmt_class), response, peer);
     }
 
     bool operator==(const TransactionKey&) const noexcept = default;

@@ -1,4 +1,4 @@
 unit_tests += {'faults': {
-    'sources': files('bring_up_test.cpp', 'heaps.cpp', 'traffic_test.cpp'),
+    'sources': files('bring_up_test.cpp', 'heaps.cpp', 'mad_memory_test.cpp', 'traffic_test.cpp'),
     'deps': [dpdk],
 }}
