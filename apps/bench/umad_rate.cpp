@@ -1,4 +1,5 @@
 // A plain libibumad program that measures MAD round trips, on whatever stack is beneath it.
+#include "apps/bench/require.hpp"
 #include "apps/common/command_line.hpp"
 #include "lib/wire/mad.hpp"
 #include "lib/wire/sm_attributes.hpp"
@@ -22,11 +23,6 @@ using wire::Smp;
 constexpr const char* program = "ibdk-umad-rate";
 constexpr int timeout_ms = 5000;
 constexpr std::uint32_t max_window = 4096;
-
-void require(bool condition, const char* failure) {
-    if (!condition)
-        throw std::runtime_error(failure);
-}
 
 /// The port by which to leave each node.
 using Route = std::vector<std::uint8_t>;

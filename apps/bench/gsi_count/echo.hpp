@@ -1,6 +1,7 @@
 // The work that both programs count: rounds of requests that the other port echoes.
 #pragma once
 
+#include "apps/bench/require.hpp"
 #include "apps/common/command_line.hpp"
 
 #include <infiniband/umad_types.h>
@@ -19,11 +20,6 @@ inline constexpr std::uint8_t echo_class = 0x30;
 /// Locally administered, so no firmware claims it.
 inline constexpr std::array<std::uint8_t, 3> echo_oui{0x02, 0x69, 0x62};
 inline constexpr int echo_timeout_ms = 60'000;
-
-inline void require(bool condition, const char* failure) {
-    if (!condition) [[unlikely]]
-        throw std::runtime_error(failure);
-}
 
 struct EchoOptions {
     void add_to(app::CommandLine& line) {
