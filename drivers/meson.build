@@ -1,4 +1,4 @@
-ibdk_parts += {'drivers': files('table.cpp')}
+ibdk_parts += {'drivers': files('find_adapters.cpp', 'table.cpp')}
 subdir('hfi1')
 subdir('mlx4')
 subdir('mlx5')

@@ -14,7 +14,7 @@ public:
 
     /// Empties it and lets it send. Throws Error.
     virtual void start() = 0;
-    /// For a chip that is frozen. Whatever had not left is lost.
+    /// Whatever had not left is lost. Freeze the chip or end its DMA before the packets are reused.
     virtual void stop() noexcept = 0;
 
     /// Takes the packet, and sees to its return to the pool, or returns false for lack of room.

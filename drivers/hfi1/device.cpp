@@ -5,6 +5,7 @@
 #include "drivers/hfi1/qp.hpp"
 #include "lib/base/fail.hpp"
 #include "lib/driver/bus_device.hpp"
+#include "lib/driver/sma_query.hpp"
 
 namespace ibdk::hfi1 {
 namespace {
@@ -58,9 +59,7 @@ public:
     }
 
     void set_node_description(std::string_view text) override {
-        constexpr std::size_t room = 64;
-        if (text.size() > room)
-            reject("the node description has {} bytes, and {} fit", text.size(), room);
+        driver::check_node_description(text);
         const auto lock = bus().lock();
         port_.set_description(text);
     }

@@ -3,6 +3,7 @@
 
 #include "drivers/hfi1/hw/txe.hpp"
 #include "lib/base/fail.hpp"
+#include "lib/wire/gid.hpp"
 
 #include <algorithm>
 
@@ -164,9 +165,9 @@ void Engine::configure(const PortSettings& settings, ibv_port_state state) {
              .lmc = settings.lmc,
              .mtu_bytes = largest_payload,
              .pkeys = PkeyTable({settings.pkeys.begin(), settings.pkeys.end()}),
-             .gids = {make_gid(settings.subnet_prefix, raw(guid_)),
+             .gids = {wire::make_gid(settings.subnet_prefix, raw(guid_)),
                       settings.lid != 0 ? gid_of_lid(settings.subnet_prefix, settings.lid)
-                                        : make_gid(settings.subnet_prefix, 0)}};
+                                        : wire::make_gid(settings.subnet_prefix, 0)}};
     settings_ = settings;
     state_ = state;
     write_receive_control();

@@ -1,8 +1,9 @@
-// The sequences are those of Linux's firmware.c and chip.c:thermal_init().
+// The sequences are those of Linux's firmware.c.
 #include "drivers/hfi1/firmware.hpp"
 
 #include "drivers/hfi1/hw/asic.hpp"
 #include "drivers/hfi1/hw/dc8051.hpp"
+#include "drivers/hfi1/sbus.hpp"
 #include "lib/base/fail.hpp"
 
 #include <cstdlib>
@@ -38,53 +39,6 @@ void write_array(const Chip& chip, std::span<const std::byte> bytes) noexcept {
         chip.write(Register::of(word), index % Register::count);
     });
 }
-
-/// The serial bus to the SerDes and the thermal sensor, held for as long as this lives.
-class Sbus {
-public:
-    explicit Sbus(const Chip& chip) : chip_(chip), held_(chip, hw::resource::sbus, "SBus") {}
-
-    /// In fast mode it runs at once; otherwise execute() runs it.
-    void request(std::uint8_t receiver, std::uint8_t address, std::uint32_t data,
-                 hw::SbusCommand command = hw::SbusCommand::write) const noexcept {
-        using Request = hw::AsicCfgSbusRequest;
-        chip_.write(Request()
-                        .set(Request::receiver_addr, receiver)
-                        .set(Request::data_addr, address)
-                        .set(Request::command, command)
-                        .set(Request::data_in, data));
-    }
-
-    void enter_fast_mode() const noexcept { chip_.write(Execute().set(Execute::fast_mode, true)); }
-
-    void leave_fast_mode() const noexcept {
-        wait_until(chip_.bus().clock(), 1ms, [this] { return is_idle(); });
-        chip_.write(Execute());
-    }
-
-    void execute() const {
-        using Result = hw::AsicStsSbusResult;
-        chip_.write(Execute().set(Execute::execute, true));
-        chip_.await("the SBus", 10ms, [this] {
-            const auto result = chip_.read<Result>();
-            return result.get(Result::done) && (result.get(Result::rcv_data_valid) || is_idle());
-        });
-        chip_.write(Execute());
-        chip_.await("the SBus", 10ms, [this] { return !chip_.read<Result>().get(Result::done); });
-    }
-
-private:
-    using Execute = hw::AsicCfgSbusExecute;
-
-    bool is_idle() const noexcept {
-        using Counters = hw::AsicStsSbusCounters;
-        const auto counters = chip_.read<Counters>();
-        return counters.get(Counters::execute_cnt) == counters.get(Counters::rcv_data_valid_cnt);
-    }
-
-    const Chip& chip_;
-    SharedResource held_;
-};
 
 }  // namespace
 
@@ -201,25 +155,6 @@ void load_fabric_serdes(const Chip& chip, const FirmwareImage& image) {
     sbus.request(all, serdes::control, serdes::control_running);
     sbus.request(all, serdes::interrupt_disable, 0);
     sbus.leave_fast_mode();
-}
-
-void start_thermal_sensor(const Chip& chip) {
-    const Sbus sbus(chip);
-    if ((chip.read<hw::AsicCfgScratch>().bits() & hw::resource::thermal_initialized) != 0)
-        return;
-    chip.write(hw::AsicCfgThermPollEn());
-    chip.delay(100ms);
-    sbus.leave_fast_mode();
-    sbus.request(hw::sbus::thermal, 0, 0, hw::SbusCommand::reset);
-    sbus.execute();
-    // Into reset, the clock's divider, temperature mode, and out of reset.
-    for (const auto& [address, value] : {std::pair{0, 1}, {1, 0x32}, {3, 1}, {0, 2}}) {
-        sbus.request(hw::sbus::thermal, address, value);
-        sbus.execute();
-    }
-    chip.delay(22ms);  // the first conversion
-    chip.write(hw::AsicCfgThermPollEn::of(1));
-    chip.change_resources(0, hw::resource::thermal_initialized, 0);
 }
 
 }  // namespace ibdk::hfi1

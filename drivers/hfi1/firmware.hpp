@@ -37,7 +37,5 @@ void load_8051(const Chip& chip, const FirmwareImage& image);
 /// Loads and starts the four SerDes. A B-step chip needs it before each training, as only a new
 /// download can restart them.
 void load_fabric_serdes(const Chip& chip, const FirmwareImage& image);
-/// Starts the chip's thermal sensor, unless its other HFI has.
-void start_thermal_sensor(const Chip& chip);
 
 }  // namespace ibdk::hfi1

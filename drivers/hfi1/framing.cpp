@@ -1,6 +1,8 @@
 // The 16B rules are those of Linux's hfi1_make_ud_req_16B() and hfi1_setup_bypass_packet().
 #include "drivers/hfi1/framing.hpp"
 
+#include "lib/wire/gid.hpp"
+
 #include <algorithm>
 #include <cstring>
 
@@ -56,20 +58,12 @@ void put_control_word(Packet& packet, hw::Pbc pbc, std::size_t offset, std::size
 
 }  // namespace
 
-Gid make_gid(std::uint64_t prefix, std::uint64_t interface_id) noexcept {
-    Gid gid;
-    std::byte* const bytes = std::as_writable_bytes(std::span(gid)).data();
-    wire::store_be64(bytes, prefix);
-    wire::store_be64(bytes + 8, interface_id);
-    return gid;
-}
-
 Gid gid_of_lid(std::uint64_t prefix, std::uint32_t lid) noexcept {
-    return make_gid(prefix, lid_guid_prefix | lid);
+    return wire::make_gid(prefix, lid_guid_prefix | lid);
 }
 
 std::uint32_t lid_in(const Gid& gid) noexcept {
-    const std::uint64_t guid = wire::load_be64(std::as_bytes(std::span(gid)).data() + 8);
+    const std::uint64_t guid = wire::interface_id_of(gid);
     return gid[0] != 0xff && guid >> 32 == lid_guid_prefix >> 32 ? guid & permissive_lid_16b : 0;
 }
 
@@ -260,7 +254,7 @@ std::optional<wire::Route> Framing::route_of(const Lrh16b& lrh) const noexcept {
         route->grh = &Grh::at(arrival.rest);
     } else if (is_extended(lrh.slid()) && route->slid != permissive_lid) {
         grh.set(Grh::hop_limit, 1)[Grh::sgid] = gid_of_lid(settings_.subnet_prefix, lrh.slid());
-        grh[Grh::dgid] = make_gid(settings_.subnet_prefix, raw(guid_));
+        grh[Grh::dgid] = wire::make_gid(settings_.subnet_prefix, raw(guid_));
         route->grh = &grh;
     }
     const wire::PacketBuilder built(rebuilt_.data(), *route, base, body_size - overhead);

@@ -20,7 +20,6 @@ constexpr bool is_extended(std::uint32_t lid) noexcept {
     return lid >= raw(first_multicast_lid);
 }
 
-Gid make_gid(std::uint64_t prefix, std::uint64_t interface_id) noexcept;
 Gid gid_of_lid(std::uint64_t prefix, std::uint32_t lid) noexcept;
 /// The LID that a GID was made from, or 0.
 std::uint32_t lid_in(const Gid& gid) noexcept;

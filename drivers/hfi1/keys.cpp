@@ -1,6 +1,7 @@
 #include "drivers/hfi1/keys.hpp"
 
 #include "lib/base/fail.hpp"
+#include "lib/driver/fast_region.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -19,7 +20,8 @@ std::uint32_t KeyTable::add(Domain domain, std::span<std::byte> memory, unsigned
     }
     Entry& entry = entries_[free_.back()];
     free_.pop_back();
-    entry = {memory, domain, next_key(entry.key), static_cast<std::uint8_t>(access), !fast, fast};
+    entry = {memory, domain, driver::next_key(entry.key), static_cast<std::uint8_t>(access),
+             !fast,  fast};
     return entry.key;
 }
 

@@ -21,9 +21,6 @@ public:
     std::uint32_t add(Domain domain, std::span<std::byte> memory, unsigned access, bool fast);
     void remove(std::uint32_t key) noexcept;
 
-    static std::uint32_t next_key(std::uint32_t key) noexcept {
-        return (key & ~0xffU) | ((key + 1) & 0xff);
-    }
     /// These take only fast keys. One that is bound must be invalidated before it is bound again.
     bool bind(Domain domain, std::uint32_t key, std::span<std::byte> memory,
               unsigned access) noexcept;

@@ -4,6 +4,7 @@
 #include "drivers/hfi1/hw/dc.hpp"
 #include "drivers/hfi1/hw/txe.hpp"
 #include "drivers/hfi1/qsfp.hpp"
+#include "drivers/hfi1/thermal.hpp"
 #include "drivers/hfi1/tuning.hpp"
 #include "lib/base/log.hpp"
 

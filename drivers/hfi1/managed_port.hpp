@@ -6,13 +6,17 @@
 
 #include <ibdk/port.hpp>
 
+#include "drivers/hfi1/hw/csr.hpp"
+#include "lib/wire/packet_headers.hpp"
+
 #include <array>
 #include <string>
 
 namespace ibdk::hfi1 {
 
-inline constexpr std::size_t data_vl_count = 8;
-inline constexpr std::uint8_t management_vl = 15;
+using hw::data_vl_count;
+using wire::management_vl;
+
 inline constexpr std::uint8_t management_sc = 15;
 inline constexpr std::size_t pkey_count = 16;
 inline constexpr std::uint16_t largest_mtu_bytes = 10240;
@@ -53,7 +57,8 @@ struct ArbitrationEntry {
     bool operator==(const ArbitrationEntry&) const = default;
 };
 
-/// What a fabric manager sets and the driver acts on. The agents keep the rest, such as the M_Key.
+/// What a fabric manager sets for the link and its traffic. The agents keep the rest, such as the
+/// M_Key.
 struct PortSettings {
     std::uint32_t lid = 0;  ///< up to 24 bits
     std::uint8_t lmc = 0;
@@ -76,7 +81,6 @@ struct PortSettings {
 
     // These take effect when the link next trains.
     std::uint16_t link_width_enabled = all_link_widths;
-    std::uint16_t link_speed_enabled = link_speed_25g;
     std::uint8_t crc_modes_enabled = supported_crc_modes;
 
     /// Go from Armed to Active when the neighbour does.

@@ -1,6 +1,7 @@
 #include "drivers/hfi1/memory.hpp"
 
 #include "lib/base/fail.hpp"
+#include "lib/driver/fast_region.hpp"
 
 #include <sys/mman.h>
 
@@ -13,7 +14,7 @@ template <class Base>
 class Keyed : public Base {
 public:
     Keyed(std::shared_ptr<const Pd> pd, std::span<std::byte> memory, unsigned access)
-        : pd_(std::move(pd)) {
+        : writable_((access & IBV_ACCESS_LOCAL_WRITE) != 0), pd_(std::move(pd)) {
         const auto lock = pd_->engine().lock();
         this->memory_ = memory;
         this->key_ =
@@ -27,6 +28,10 @@ public:
     Keyed& operator=(const Keyed&) = delete;
 
     const Pd& pd() const noexcept { return *pd_; }
+    bool writable() const noexcept { return writable_; }
+
+protected:
+    bool writable_;
 
 private:
     std::shared_ptr<const Pd> pd_;
@@ -38,15 +43,14 @@ public:
         : Keyed(std::move(pd), {}, 0), max_pages_(max_pages) {}
 
     bool assign(const MemoryRegion& backing, std::span<std::byte> part) noexcept override {
-        const auto start = reinterpret_cast<std::uintptr_t>(part.data());
-        const std::uintptr_t offset =
-            start - reinterpret_cast<std::uintptr_t>(backing.memory().data());
-        if (part.empty() || part.size() > backing.memory().size() ||
-            offset > backing.memory().size() - part.size() ||
-            start % page_size + part.size() > max_pages_ * page_size)
+        const auto* region = dynamic_cast<const Keyed<MemoryRegion>*>(&backing);
+        const std::size_t pages = driver::fast_pages_of(backing, part);
+        if (region == nullptr || &region->pd().bus() != &pd().bus() || pages == 0 ||
+            pages > max_pages_)
             return false;
+        writable_ = region->writable();
         memory_ = part;
-        key_ = KeyTable::next_key(key_);
+        key_ = driver::next_key(key_);
         return true;
     }
 
@@ -74,15 +78,16 @@ std::shared_ptr<MemoryRegion> Pd::do_register_memory(std::span<std::byte> memory
 }
 
 std::shared_ptr<FastRegion> Pd::do_create_fast_region(std::size_t max_pages) {
-    if (max_pages > max_fast_region_pages)
-        reject("create fast region: {} pages are above the adapter's limit of {}", max_pages,
-               max_fast_region_pages);
-    return std::make_shared<Fast>(shared_from_this(), max_pages);
+    return std::make_shared<Fast>(shared_from_this(),
+                                  driver::check_fast_pages(max_pages, max_fast_region_pages));
 }
 
-bool can_register(const Pd& pd, const FastRegion* region) noexcept {
-    const auto* own = dynamic_cast<const Fast*>(region);
-    return own != nullptr && &own->pd() == &pd && !own->memory().empty();
+bool can_register(const Pd& pd, const FastRegistration* registration) noexcept {
+    if (registration == nullptr)
+        return false;
+    const auto* own = dynamic_cast<const Fast*>(registration->region);
+    return own != nullptr && &own->pd() == &pd && !own->memory().empty() &&
+           driver::may_grant(registration->access, own->writable());
 }
 
 }  // namespace ibdk::hfi1

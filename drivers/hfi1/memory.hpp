@@ -24,7 +24,7 @@ private:
     std::shared_ptr<Engine> engine_;
 };
 
-/// Whether `region` was made by `pd` and has been given memory.
-bool can_register(const Pd& pd, const FastRegion* region) noexcept;
+/// Whether its region was made by `pd`, and has been given memory that allows its access.
+bool can_register(const Pd& pd, const FastRegistration* registration) noexcept;
 
 }  // namespace ibdk::hfi1

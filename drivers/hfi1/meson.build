@@ -7,6 +7,7 @@ ibdk_parts += {'hfi1': files(
     'device.cpp',
     'engine.cpp',
     'engine_control.cpp',
+    'eprom.cpp',
     'firmware.cpp',
     'framing.cpp',
     'keys.cpp',
@@ -21,6 +22,7 @@ ibdk_parts += {'hfi1': files(
     'receive_context.cpp',
     'receive_queue.cpp',
     'send_queue.cpp',
+    'thermal.cpp',
     'transmitter.cpp',
     'tuning.cpp',
 )}

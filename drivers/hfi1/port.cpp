@@ -2,6 +2,7 @@
 
 #include "drivers/hfi1/hw/dc.hpp"
 #include "drivers/hfi1/port_registers.hpp"
+#include "drivers/hfi1/thermal.hpp"
 #include "lib/base/fail.hpp"
 #include "lib/base/log.hpp"
 
@@ -22,11 +23,6 @@ constexpr std::size_t full_management_index = 2;
 PortIdentity read_identity(const Chip& chip) {
     const Guid guid{chip.read<hw::Dc8051CfgLocalGuid>().bits()};
     return {guid, guid, chip.device_id(), chip.minor_revision(), "Omni-Path HFI"};
-}
-
-bool is_overheated(const Chip& chip) noexcept {
-    constexpr unsigned source = hw::source::critical_temperature;
-    return (chip.read<hw::CceIntStatus>(source / 64).bits() >> source % 64 & 1) != 0;
 }
 
 std::uint16_t in_16_bits(std::uint32_t lid) noexcept {
@@ -127,6 +123,9 @@ void Port::raise(ibv_event_type type) {
 }
 
 void Port::apply(const PortSettings& settings) {
+    // First, since it can fail: the manager's next attempt must find the old settings.
+    if (settings.buffers != settings_.buffers)
+        write_buffer_control(chip_, settings_.buffers, settings.buffers);
     const PortSettings before = std::exchange(settings_, settings);
     tell_engine();
     write_addressing(chip_, settings_);
@@ -134,8 +133,6 @@ void Port::apply(const PortSettings& settings) {
         before.high_arbitration != settings_.high_arbitration ||
         before.vl_high_limit != settings_.vl_high_limit)
         write_arbitration(chip_, settings_);
-    if (before.buffers != settings_.buffers)
-        write_buffer_control(chip_, before.buffers, settings_.buffers);
 
     if (before.lid != settings_.lid || before.lmc != settings_.lmc)
         raise(IBV_EVENT_LID_CHANGE);

@@ -110,9 +110,7 @@ Refusal Qp::check(const SendRequest& request) const noexcept {
         return Refusal::wrong_state;
     if (const Refusal refusal = rules_.check(request); refusal != Refusal::none)
         return refusal;
-    if (request.opcode == Opcode::register_region &&
-        (request.registration == nullptr || !can_register(*pd_, request.registration->region) ||
-         !is_valid_region_access(request.registration->access)))
+    if (request.opcode == Opcode::register_region && !can_register(*pd_, request.registration))
         return Refusal::bad_operands;
     if (driver::is_datagram(type_) && type_ != QpType::smi && !engine_.mtu_of(request.to.ah->sl))
         return Refusal::bad_operands;

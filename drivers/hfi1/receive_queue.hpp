@@ -2,6 +2,7 @@
 #pragma once
 
 #include "drivers/hfi1/memory.hpp"
+#include "lib/driver/receives.hpp"
 
 #include <algorithm>
 
@@ -37,7 +38,7 @@ public:
         std::uint32_t tail = tail_;
         std::size_t taken = 0;
         for (; taken < most; ++taken) {
-            const std::span<const ibv_sge> list = list_of(burst[taken]);
+            const std::span<const ibv_sge> list = driver::sges_of(burst[taken]);
             if (list.size() > 1 && list.size() > max_sge_)
                 break;
             requests_[tail] = {burst[taken].wr_id, static_cast<std::uint32_t>(list.size())};
@@ -77,12 +78,6 @@ private:
         std::uint32_t count;
     };
 
-    static std::span<const ibv_sge> list_of(const Receive& request) noexcept {
-        return {&request.buffer, 1};
-    }
-    static std::span<const ibv_sge> list_of(const ScatterReceive& request) noexcept {
-        return request.sg_list;
-    }
     static void copy(std::span<const ibv_sge> list, ibv_sge* to) noexcept {
         if (list.size() == 1)
             *to = list[0];

@@ -47,7 +47,7 @@ public:
                 hca_->commands().query<hw::QueryPort>({hw::Command::query_port, number});
             if (!limits.get(hw::QueryPort::infiniband))
                 break;
-            ports_.emplace_back(*hca_, number, limits).refresh();
+            ports_.emplace_back(*hca_, number, limits).start();
         }
         if (ports_.empty())
             connectx::refuse_ethernet_port(hca_->bus().name());

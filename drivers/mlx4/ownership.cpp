@@ -5,6 +5,8 @@
 
 #include <vector>
 
+#include <linux/pci_regs.h>
+
 namespace ibdk::mlx4 {
 
 namespace {
@@ -14,22 +16,18 @@ constexpr auto semaphore_timeout = std::chrono::seconds(10);
 constexpr auto settling_time = std::chrono::seconds(1);
 constexpr auto restart_timeout = std::chrono::seconds(2);
 
-constexpr unsigned command_register = 0x04;
-
 void settle(Clock& clock) {
     wait_until(clock, settling_time, [] { return false; });
 }
 
 /// The PCI Express capability's offset, or 0.
 unsigned find_express(pci::Function& function) {
-    constexpr unsigned first_capability = 0x34;
-    constexpr std::uint32_t express = 0x10;
     constexpr int most_capabilities = 48;
-    unsigned at = function.read_config(first_capability, 1) & ~3U;
+    unsigned at = function.read_config(PCI_CAPABILITY_LIST, 1) & ~3U;
     for (int seen = 0; at != 0 && seen < most_capabilities; ++seen) {
-        if (function.read_config(at, 1) == express)
+        if (function.read_config(at, 1) == PCI_CAP_ID_EXP)
             return at;
-        at = function.read_config(at + 1, 1) & ~3U;
+        at = function.read_config(at + PCI_CAP_LIST_NEXT, 1) & ~3U;
     }
     return 0;
 }
@@ -46,21 +44,18 @@ using SavedConfig = std::array<SavedRegister, 17>;
 /// What the chip's reset clears in config space, in the order in which to restore it. The command
 /// register is last: writing it makes vfio-pci restore the true BARs.
 SavedConfig save_config(pci::Function& function) {
-    constexpr unsigned header_size = 0x40;
-    constexpr unsigned device_control = 0x08;
-    constexpr unsigned link_control = 0x10;
     SavedConfig saved{};
     std::size_t count = 0;
     const auto save = [&](unsigned offset, unsigned width) {
         saved.at(count++) = {offset, width, function.read_config(offset, width)};
     };
     if (const unsigned express = find_express(function); express != 0) {
-        save(express + device_control, 2);
-        save(express + link_control, 2);
+        save(express + PCI_EXP_DEVCTL, 2);
+        save(express + PCI_EXP_LNKCTL, 2);
     }
-    for (unsigned offset = command_register + 4; offset < header_size; offset += 4)
+    for (unsigned offset = PCI_COMMAND + 4; offset < PCI_STD_HEADER_SIZEOF; offset += 4)
         save(offset, 4);
-    save(command_register, 2);
+    save(PCI_COMMAND, 2);
     return saved;
 }
 

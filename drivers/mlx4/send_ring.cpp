@@ -175,7 +175,8 @@ std::size_t SendRing::post(std::span<const SendRequest> burst, Refusal& refusal)
     make_way(most);
     std::size_t count = 0;
     for (; count < burst.size(); ++count) {
-        const Refusal reason = count == most ? Refusal::queue_full : put(burst[count]);
+        const Refusal reason =
+            count == most ? Refusal::queue_full : put(burst[count], builder_.pkey_index());
         if (reason != Refusal::none) {
             refusal = reason;
             break;

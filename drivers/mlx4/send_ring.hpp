@@ -64,7 +64,7 @@ private:
     template <class Isa>
     std::size_t put_run(Isa isa, std::span<const Datagram> burst) noexcept;
     void prepare(const AddressHandle& ah) noexcept;
-    Refusal put(const SendRequest& request, std::uint16_t pkey_index = 0) noexcept;
+    Refusal put(const SendRequest& request, std::uint16_t pkey_index) noexcept;
     Refusal put(const Datagram& datagram) noexcept;
     void hand_over(Wqe& built) noexcept;
     template <class Request>

@@ -12,8 +12,6 @@ using connectx::InlineHeader;
 using connectx::SendOpcode;
 using hw::ControlSegment;
 
-constexpr std::uint8_t management_lane = 15;
-
 void put_local_operation(const SendRequest& request, Wqe& wqe) noexcept {
     using hw::FmrSegment;
     using Invalidate = hw::LocalInvalidateSegment;
@@ -121,14 +119,14 @@ Refusal WqeBuilder::put_headers(const SendRequest& request, std::uint16_t pkey_i
     const AddressHandle& ah = *request.to.ah;
     const bool is_smi = check_.rules.type == QpType::smi;
     const std::uint8_t sl = ah.sl & ControlSegment::sl.max;
-    const std::uint8_t vl = is_smi ? management_lane : tables_->virtual_lane(sl);
+    const std::uint8_t vl = is_smi ? wire::management_vl : tables_->virtual_lane(sl);
     const Pkey pkey = tables_->pkey(is_smi ? pkey_index_ : pkey_index);
     std::size_t length = 0;
     for (const ibv_sge& sge : request.sg_list)
         length += sge.length;
     // Hardware adds no pad; an SL that maps to the management lane may not be used.
     if (length % 4 != 0 || length > wire::mad_size ||
-        (!is_smi && (vl == management_lane || !pkey.valid())))
+        (!is_smi && (vl == wire::management_vl || !pkey.valid())))
         return Refusal::bad_operands;
 
     Grh grh;

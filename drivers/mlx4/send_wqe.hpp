@@ -43,6 +43,8 @@ public:
     /// Takes note of the attributes that WQEs repeat.
     void remember(const ibv_qp_attr& attr, int mask) noexcept;
 
+    /// The QP's own, for a request that names none.
+    std::uint16_t pkey_index() const noexcept { return pkey_index_; }
     /// Builds all but the owner bit. `pkey_index` is for QP 1.
     Refusal build(const SendRequest& request, std::uint16_t pkey_index, Wqe& wqe) noexcept;
 

@@ -41,7 +41,7 @@ public:
         if (port_count == 0)
             fail(std::errc::io_error, "{}: firmware reports no port", hca_->bus().name());
         for (std::uint8_t number = 1; number <= port_count; ++number)
-            ports_.emplace_back(*hca_, number).refresh();
+            ports_.emplace_back(*hca_, number).start();
         describe();
     }
 

@@ -3,6 +3,7 @@
 #include "lib/base/fail.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace ibdk::connectx {
 
@@ -46,9 +47,10 @@ void FirmwarePort::note(ibv_event_type type) noexcept {
 void FirmwarePort::collect_events(std::vector<Event>& events) {
     if (!stale_.load(std::memory_order_relaxed) || !stale_.exchange(false))
         return;
+    const std::lock_guard lock(report_mutex_);
     const std::uint32_t noted = noted_.exchange(0);
-    const std::shared_ptr<const PortState> before = state();
     const std::shared_ptr<const PortState> after = refresh();
+    const std::shared_ptr<const PortState> before = std::exchange(reported_, after);
     const auto report = [&](ibv_event_type type, bool seen = false) {
         if (seen || (noted >> type & 1) != 0)
             events.push_back({type, number()});
@@ -74,8 +76,7 @@ MadHeader FirmwarePort::header_of(std::span<const std::byte> mad, std::span<std:
 }
 
 bool FirmwarePort::is_smp(const MadHeader& header) noexcept {
-    const std::uint8_t mgmt_class = header.get(MadHeader::mgmt_class);
-    return mgmt_class == UMAD_CLASS_SUBN_LID_ROUTED || mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+    return wire::is_subnet_management(header.get(MadHeader::mgmt_class));
 }
 
 bool FirmwarePort::is_own_trap(const MadHeader& header, const WorkCompletion* arrival) noexcept {

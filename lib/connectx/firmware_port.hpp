@@ -14,6 +14,8 @@ namespace ibdk::connectx {
 
 class FirmwarePort : public Port {
 public:
+    /// Fills the cache for the first time. Events tell of what changes from here on.
+    void start() { reported_ = refresh(); }
     /// Renews the cache if anything may have changed, and then reports the changes. Most come
     /// from firmware's events; comparing the old state with the new finds the rest.
     void collect_events(std::vector<Event>& events);
@@ -42,6 +44,9 @@ private:
 
     std::atomic<bool> stale_ = false;
     std::atomic<std::uint32_t> noted_ = 0;  // a bit for each ibv_event_type
+    std::mutex report_mutex_;
+    /// What the latest events told of. Any refresh() may have moved the cache on since.
+    std::shared_ptr<const PortState> reported_;
 };
 
 }  // namespace ibdk::connectx

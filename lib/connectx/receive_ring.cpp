@@ -1,6 +1,7 @@
 #include "lib/connectx/receive_ring.hpp"
 
 #include "lib/connectx/instruction_set.hpp"
+#include "lib/driver/receives.hpp"
 
 namespace ibdk::connectx {
 
@@ -50,11 +51,11 @@ template <class Request>
     const ReceiveGeometry geometry = geometry_;
     const std::size_t most = std::min(burst.size(), room());
     std::size_t count = 0;
-    for (; count < most && sges_of(burst[count]).size() <= geometry.max_sge; ++count) {
+    for (; count < most && driver::sges_of(burst[count]).size() <= geometry.max_sge; ++count) {
         const std::uint32_t index = (head_ + count) & mask();
         std::byte* const wqe = wqes_ + std::size_t{index} * geometry.stride;
-        const std::size_t used =
-            write_receive_list(wqe + geometry.header_size, geometry.max_sge, sges_of(burst[count]));
+        const std::size_t used = write_receive_list(wqe + geometry.header_size, geometry.max_sge,
+                                                    driver::sges_of(burst[count]));
         if (geometry.header_size != 0) [[unlikely]]
             sign(wqe, used, static_cast<std::uint16_t>(head_ + count));
         wr_ids_[index] = burst[count].wr_id;

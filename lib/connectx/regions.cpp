@@ -1,7 +1,6 @@
 #include "lib/connectx/regions.hpp"
 
 #include "lib/base/fail.hpp"
-#include "lib/qp/access.hpp"
 #include "lib/wire/layout.hpp"
 
 #include <algorithm>
@@ -19,12 +18,6 @@ bool check_access(const driver::Bus& bus, const Capabilities& can, unsigned acce
     if ((access & IBV_ACCESS_REMOTE_ATOMIC) != 0 && !can.atomics)
         fail(std::errc::not_supported, "register memory: {} does not support atomics", bus.name());
     return (access & IBV_ACCESS_LOCAL_WRITE) != 0;
-}
-
-std::size_t check_pages(std::size_t pages, std::size_t limit) {
-    if (pages > limit)
-        reject("create fast region: {} pages are above the adapter's limit of {}", pages, limit);
-    return pages;
 }
 
 }  // namespace
@@ -52,7 +45,7 @@ ListedRegion::ListedRegion(driver::Bus& bus, std::uint32_t pdn, std::size_t max_
                            const Form& form)
     : bus_(bus),
       pdn_(pdn),
-      max_pages_(check_pages(max_pages, form.most_pages)),
+      max_pages_(driver::check_fast_pages(max_pages, form.most_pages)),
       form_(form),
       list_(bus, size_of_list(max_pages)) {}
 
@@ -63,17 +56,12 @@ std::uint32_t ListedRegion::size_of_list(std::size_t pages) noexcept {
 bool ListedRegion::assign(const MemoryRegion& backing, std::span<std::byte> part) noexcept {
     constexpr std::uint64_t page_size = 1U << log_page_size;
     const auto* region = dynamic_cast<const MappedRegion*>(&backing);
-    if (region == nullptr || &region->bus() != &bus_ || part.empty())
-        return false;
-    const std::size_t offset = sge(part).addr - region->start_address();
-    if (offset > backing.memory().size() || part.size() > backing.memory().size() - offset)
-        return false;
-    const std::uint64_t start = raw(region->iova() + offset);
-    const std::uint64_t first_page = start & -page_size;
-    const std::size_t pages = (start - first_page + part.size() - 1) / page_size + 1;
-    if (pages > max_pages_)
+    const std::size_t pages = driver::fast_pages_of(backing, part);
+    if (region == nullptr || &region->bus() != &bus_ || pages == 0 || pages > max_pages_)
         return false;
 
+    const std::size_t offset = sge(part).addr - region->start_address();
+    const std::uint64_t first_page = raw(region->iova() + offset) & -page_size;
     std::memset(list_.data(), 0, size_of_list(pages));
     for (std::size_t page = 0; page < pages; ++page)
         wire::store_be64(list_.data() + page * sizeof(Iova),
@@ -81,7 +69,7 @@ bool ListedRegion::assign(const MemoryRegion& backing, std::span<std::byte> part
     pages_ = pages;
     writable_ = region->writable();
     memory_ = part;
-    key_ = (key_ & ~0xffU) | ((key_ + 1) & 0xffU);
+    key_ = driver::next_key(key_);
     return true;
 }
 
@@ -92,8 +80,7 @@ const ListedRegion* ListedRegion::of(const SendRequest& request, const driver::B
     const auto* region = dynamic_cast<const ListedRegion*>(request.registration->region);
     const unsigned access = request.registration->access;
     const bool sound = region != nullptr && &region->bus_ == &bus && region->pdn_ == pdn &&
-                       region->pages_ != 0 && is_valid_region_access(access) &&
-                       (region->writable_ || (access & IBV_ACCESS_LOCAL_WRITE) == 0) &&
+                       region->pages_ != 0 && driver::may_grant(access, region->writable_) &&
                        (region->form_.atomics || (access & IBV_ACCESS_REMOTE_ATOMIC) == 0);
     return sound ? region : nullptr;
 }

@@ -4,6 +4,7 @@
 #include <ibdk/device.hpp>
 
 #include "lib/driver/dma.hpp"
+#include "lib/driver/fast_region.hpp"
 
 #include <vector>
 
@@ -35,7 +36,7 @@ private:
 /// A fast region with the list of 4 KiB pages that its registration points to.
 class ListedRegion : public FastRegion {
 public:
-    static constexpr unsigned log_page_size = 12;
+    static constexpr unsigned log_page_size = driver::log_fast_page_size;
 
     bool assign(const MemoryRegion& backing, std::span<std::byte> part) noexcept override;
 

@@ -37,14 +37,6 @@ void put_only_segment(std::byte* list, const ibv_sge& sge) noexcept {
         Isa::put_segment(list, {.lkey = invalid_lkey});
 }
 
-inline std::span<const ibv_sge> sges_of(const Receive& receive) noexcept {
-    return {&receive.buffer, 1};
-}
-
-inline std::span<const ibv_sge> sges_of(const ScatterReceive& receive) noexcept {
-    return receive.sg_list;
-}
-
 /// Moves data that came inside a CQE to where a segment points, and returns what is left of it.
 inline std::span<const std::byte> scatter(const DataSegment& segment,
                                           std::span<const std::byte> data) noexcept {

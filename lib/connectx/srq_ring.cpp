@@ -1,6 +1,7 @@
 #include "lib/connectx/srq_ring.hpp"
 
 #include "lib/connectx/instruction_set.hpp"
+#include "lib/driver/receives.hpp"
 
 namespace ibdk::connectx {
 
@@ -53,9 +54,9 @@ std::size_t SrqRing::post_each(std::span<const Request> burst, Refusal& refusal,
 template <class Request>
 std::size_t SrqRing::post_lists(std::span<const Request> burst, Refusal& refusal) noexcept {
     return post_each(burst, refusal, [room = max_sge_](std::byte* list, const Request& request) {
-        if (sges_of(request).size() > room)
+        if (driver::sges_of(request).size() > room)
             return false;
-        write_receive_list(list, room, sges_of(request));
+        write_receive_list(list, room, driver::sges_of(request));
         return true;
     });
 }

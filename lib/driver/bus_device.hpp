@@ -5,6 +5,8 @@
 
 #include "lib/driver/bus.hpp"
 
+#include <linux/pci_regs.h>
+
 namespace ibdk::driver {
 
 /// Turns the loss of the adapter, however it is noticed, into one IBV_EVENT_DEVICE_FATAL.
@@ -15,12 +17,11 @@ public:
 protected:
     /// The part of DeviceInfo that PCI tells.
     DeviceInfo identity() const {
-        constexpr unsigned revision_offset = 0x08;
         pci::Function& function = bus().function();
         return {.name = bus().name(),
                 .vendor_id = function.vendor_id(),
                 .device_id = function.device_id(),
-                .revision = static_cast<std::uint8_t>(function.read_config(revision_offset, 1)),
+                .revision = static_cast<std::uint8_t>(function.read_config(PCI_REVISION_ID, 1)),
                 .numa_node = bus().numa_node()};
     }
 

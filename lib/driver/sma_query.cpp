@@ -1,6 +1,7 @@
 #include "lib/driver/sma_query.hpp"
 
 #include "lib/base/fail.hpp"
+#include "lib/wire/gid.hpp"
 #include "lib/wire/mad.hpp"
 
 namespace ibdk::driver {
@@ -87,10 +88,14 @@ auto get_table(Port& port, std::uint16_t attr_id, std::size_t size) {
 
 }  // namespace
 
+void check_node_description(std::string_view text) {
+    if (text.size() > wire::smp_data_size)
+        reject("the node description has {} bytes, and {} fit", text.size(), wire::smp_data_size);
+}
+
 std::array<std::byte, wire::smp_data_size> node_description(std::string_view text) {
+    check_node_description(text);
     std::array<std::byte, wire::smp_data_size> description{};
-    if (text.size() > description.size())
-        reject("the node description has {} bytes, and {} fit", text.size(), description.size());
     text.copy(reinterpret_cast<char*>(description.data()), text.size());
     return description;
 }
@@ -120,11 +125,8 @@ PortState query_port_state(Port& port, std::size_t pkey_table_size) {
         state.attr.active_speed = fdr10;
     state.attr.pkey_tbl_len = static_cast<std::uint16_t>(pkey_table_size);
     for (const Guid guid :
-         get_table<wire::GuidBlock>(port, UMAD_SM_ATTR_GUID_INFO, info.get(PortInfo::guid_cap))) {
-        std::byte* gid = std::as_writable_bytes(std::span(state.gids.emplace_back())).data();
-        wire::store_be64(gid, info.get(PortInfo::gid_prefix));
-        wire::store_be64(gid + 8, raw(guid));
-    }
+         get_table<wire::GuidBlock>(port, UMAD_SM_ATTR_GUID_INFO, info.get(PortInfo::guid_cap)))
+        state.gids.push_back(wire::make_gid(info.get(PortInfo::gid_prefix), raw(guid)));
     return state;
 }
 

@@ -7,6 +7,8 @@
 
 namespace ibdk::driver {
 
+/// Throws Error if `text` is too long for NodeDescription.
+void check_node_description(std::string_view text);
 /// `text` as NodeDescription holds it. Throws Error if it is too long.
 std::array<std::byte, wire::smp_data_size> node_description(std::string_view text);
 

@@ -6,12 +6,9 @@
 
 namespace ibdk::mad {
 
+using wire::is_subnet_management;
 using wire::MadHeader;
 using wire::RmppHeader;
-
-constexpr bool is_subnet_management(std::uint8_t mgmt_class) noexcept {
-    return mgmt_class == UMAD_CLASS_SUBN_LID_ROUTED || mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
-}
 
 /// Two responses lack the response bit (Linux's ib_response_mad()).
 inline bool is_response(const MadHeader& header) noexcept {

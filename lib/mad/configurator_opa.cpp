@@ -1,6 +1,7 @@
 #include "lib/mad/configurator_opa.hpp"
 
 #include "lib/base/fail.hpp"
+#include "lib/wire/packet_headers.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -13,7 +14,7 @@ using opa::BufferControl;
 using opa::PortStates;
 using wire::LinkState;
 
-constexpr unsigned management_vl = 15;
+using wire::management_vl;
 constexpr std::uint8_t mtu_8192 = 6;
 
 LinkState state_of(const opa::PortInfo& info) {

@@ -84,7 +84,7 @@ std::byte* BarMapper::map_write_combining(std::size_t offset, std::size_t length
 
 /// The type of the PAT list's entry for exactly this range, unless another type overlaps it.
 std::string BarMapper::memory_type(std::size_t offset, std::size_t length) const {
-    const std::uint64_t begin = device_.resource(bar_).start + offset;
+    const std::uint64_t begin = device_.bar_address(bar_) + offset;
     const std::uint64_t end = begin + length;
     std::string found = "absent";
     std::ifstream list(device_.root() / pat_list);

@@ -1,6 +1,5 @@
 #include "lib/pci/sysfs.hpp"
 
-#include <ibdk/device.hpp>
 #include <ibdk/vfio.hpp>
 
 #include "lib/base/fail.hpp"
@@ -103,7 +102,7 @@ std::string SysfsDevice::iommu_group() const {
     return link_name("iommu_group");
 }
 
-SysfsDevice::Resource SysfsDevice::resource(unsigned bar) const {
+std::uint64_t SysfsDevice::bar_address(unsigned bar) const {
     std::ifstream file(path_ / "resource");
     std::uint64_t start = 0;
     std::uint64_t last = 0;
@@ -112,7 +111,7 @@ SysfsDevice::Resource SysfsDevice::resource(unsigned bar) const {
         if (!(file >> std::hex >> start >> last >> flags))
             fail(std::errc::io_error, "cannot read {}", (path_ / "resource").string());
     }
-    return {start, last == 0 ? 0 : last - start + 1};
+    return start;
 }
 
 std::vector<std::string> SysfsDevice::blocking_siblings() const {
@@ -141,29 +140,6 @@ void require_bound(const SysfsDevice& device) {
     if (const std::string driver = device.driver(); driver != driver_name)
         fail(std::errc::no_such_device, "{0} is bound to {1}: run ibdk-devbind -b {2} {0}", address,
              driver.empty() ? "no driver" : driver, driver_name);
-}
-
-std::vector<std::string> find_adapters(const fs::path& root) {
-    std::vector<SysfsDevice> supported = SysfsDevice::list(root);
-    std::erase_if(supported, [](const SysfsDevice& device) {
-        return Device::driver_for(device.vendor_id(), device.device_id()).empty();
-    });
-    if (supported.empty())
-        fail(std::errc::no_such_device,
-             "this machine has no adapter that ibdk supports: --sim mlx5,mlx5 simulates two");
-
-    std::vector<std::string> addresses;
-    for (const SysfsDevice& device : supported) {
-        if (device.driver() == driver_name)
-            addresses.push_back(device.address());
-    }
-    if (addresses.empty())
-        require_bound(supported.front());
-    return addresses;
-}
-
-std::vector<std::string> find_adapters() {
-    return find_adapters("/");
 }
 
 }  // namespace ibdk::vfio

@@ -14,11 +14,6 @@ inline constexpr std::string_view driver_name = "vfio-pci";
 /// One function's directory in sysfs. `root` is "/", except in tests. Failures throw Error.
 class SysfsDevice {
 public:
-    struct Resource {
-        std::uint64_t start = 0;
-        std::uint64_t size = 0;
-    };
-
     /// `address` is canonical. Fails if there is no such function.
     SysfsDevice(std::filesystem::path root, std::string address);
     /// Every function, in the order of their addresses.
@@ -36,7 +31,7 @@ public:
     std::string driver() const;
     std::string iommu_group() const;
     /// Where a BAR lies in physical memory.
-    Resource resource(unsigned bar) const;
+    std::uint64_t bar_address(unsigned bar) const;
 
     /// The functions of the same IOMMU group whose drivers keep VFIO from using it, each as
     /// "ADDRESS (DRIVER)".
@@ -53,8 +48,5 @@ private:
 
 /// Fails, saying what to do, unless the function is behind an IOMMU and bound to vfio-pci.
 void require_bound(const SysfsDevice& device);
-
-/// vfio::find_adapters() under `root`.
-std::vector<std::string> find_adapters(const std::filesystem::path& root);
 
 }  // namespace ibdk::vfio

@@ -1,7 +1,7 @@
 #include <ibdk/port.hpp>
 
 #include "lib/base/fail.hpp"
-#include "lib/wire/layout.hpp"
+#include "lib/wire/gid.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -25,7 +25,7 @@ PkeyTable::PkeyTable(std::vector<Pkey> entries)
 Guid PortState::guid() const noexcept {
     if (gids.empty())
         return {};
-    return Guid{wire::load_be64(std::as_bytes(std::span(gids.front())).data() + 8)};
+    return Guid{wire::interface_id_of(gids.front())};
 }
 
 std::shared_ptr<const PortState> Port::refresh() {

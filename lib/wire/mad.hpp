@@ -13,6 +13,10 @@ namespace ibdk::wire {
 
 inline constexpr std::size_t mad_size = 256;
 
+constexpr bool is_subnet_management(std::uint8_t mgmt_class) noexcept {
+    return mgmt_class == UMAD_CLASS_SUBN_LID_ROUTED || mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+}
+
 struct MadHeader : BigEndianLayout<MadHeader, 24> {
     static constexpr Field<0x00, 31, 24, std::uint8_t> base_version{};
     static constexpr Field<0x00, 23, 16, std::uint8_t> mgmt_class{};

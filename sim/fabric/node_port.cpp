@@ -1,5 +1,6 @@
 #include "sim/fabric/node_port.hpp"
 
+#include "lib/wire/gid.hpp"
 #include "sim/fabric/port_records.hpp"
 
 namespace ibdk::sim {
@@ -20,17 +21,12 @@ Guid NodePort::guid_at(std::size_t index) const noexcept {
 }
 
 Gid NodePort::gid(std::size_t index) const noexcept {
-    Gid gid{};
-    auto* bytes = reinterpret_cast<std::byte*>(gid.data());
-    wire::store_be64(bytes, info.get(wire::PortInfo::gid_prefix));
-    wire::store_be64(bytes + 8, raw(guid_at(index)));
-    return gid;
+    return wire::make_gid(info.get(wire::PortInfo::gid_prefix), raw(guid_at(index)));
 }
 
 std::optional<std::uint8_t> NodePort::match_gid(const Gid& gid) const noexcept {
-    const auto* bytes = reinterpret_cast<const std::byte*>(gid.data());
-    const std::uint64_t prefix = wire::load_be64(bytes);
-    const Guid wanted{wire::load_be64(bytes + 8)};
+    const std::uint64_t prefix = wire::prefix_of(gid);
+    const Guid wanted{wire::interface_id_of(gid)};
     if (wanted == Guid{} ||
         (prefix != info.get(wire::PortInfo::gid_prefix) && prefix != wire::link_local_prefix))
         return std::nullopt;

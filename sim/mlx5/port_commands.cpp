@@ -30,8 +30,7 @@ void mad_ifc(Hca& hca, Request& request) {
     const MadHeader& header = MadHeader::at(mad.data());
     const std::uint8_t mgmt_class = header.get(MadHeader::mgmt_class);
     const std::uint8_t method = header.get(MadHeader::method);
-    const bool is_smp =
-        mgmt_class == UMAD_CLASS_SUBN_LID_ROUTED || mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+    const bool is_smp = wire::is_subnet_management(mgmt_class);
     if (is_smp && !hca.profile.has_smi)
         refuse_as_violation(rule::smp_without_smi, Status::bad_parameter, "the port lacks has_smi");
 

@@ -266,6 +266,24 @@ TEST_P(Conformance, AFastRegionWorksFromRegistrationUntilInvalidation) {
     }
 }
 
+TEST_P(Conformance, AFastRegionGrantsNoMoreThanItsBackingAllows) {
+    if (!has(b().can().fast_registration, [&] { b().pd->create_fast_region(4); }))
+        return;
+    const auto fast = b().pd->create_fast_region(4);
+    EXPECT_FALSE(fast->assign(*a().region, a().at(0, 8)));  // of another adapter
+    const auto read_only = b().pd->register_memory(b().at(0, 4096), 0);
+    ASSERT_TRUE(fast->assign(*read_only, b().at(0, 8)));
+    EXPECT_FALSE(b().pd->create_fast_region(4)->assign(*fast, b().at(0, 8)));
+
+    const auto [qp, owner] = connected(QpType::rc);
+    FastRegistration registration{fast.get(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE};
+    const SendRequest request{.opcode = Opcode::register_region, .registration = &registration};
+    EXPECT_EQ(refusal_of(*owner, request), Refusal::bad_operands);
+    registration.access = IBV_ACCESS_REMOTE_READ;
+    post(*owner, request);
+    EXPECT_THAT(take(b()), completes(0));
+}
+
 TEST_P(Conformance, ARefusedRequestIsIdentifiedAndThoseBeforeItGo) {
     const auto [rc, rc_peer] = connected(QpType::rc);
     const auto [uc, uc_peer] = connected(QpType::uc);

@@ -137,6 +137,20 @@ TEST_P(Conformance, QpOneTellsThePartitionAndCanBeSentAsFromEach) {
     EXPECT_EQ(got.pkey.partition(), 2);
 }
 
+TEST_P(Conformance, ASendRequestOnQpOneLeavesWithTheKeyOfTheQp) {
+    configure_subnet(std::array{default_pkey, Pkey(0x8001), Pkey(0x8002)});
+    run_for();
+    const Qp to = b().datagram_qp(b().config(QpType::gsi));
+    const Qp from = a().datagram_qp(a().config(QpType::gsi), 2);
+    const AddressHandle ah{.dlid = b().lid()};
+    post(*to, Receive{b().sge(0, 512)});
+
+    const std::array data{a().fill(0, 256, 1)};
+    post(*from, SendRequest{.sg_list = data, .to = {&ah, gsi_qpn, gsi_qkey}});
+
+    EXPECT_EQ(take(b()).pkey.partition(), 2);
+}
+
 TEST_P(Conformance, RingsSurviveTheWrapOfTheirSixteenBitCounters) {
     constexpr std::size_t burst = 15;
     const Qp from = a().datagram_qp(a().config(QpType::ud));

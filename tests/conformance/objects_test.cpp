@@ -1,6 +1,9 @@
 // Creating, describing and dropping objects.
 #include "tests/conformance/conformance.hpp"
 
+#include "lib/wire/mad.hpp"
+#include "lib/wire/sm_attributes.hpp"
+
 namespace ibdk::test {
 namespace {
 
@@ -37,6 +40,38 @@ TEST_P(Conformance, TheCacheIsRenewedBeforeAPkeyChangeIsReported) {
 
     EXPECT_EQ(index, 2);
     EXPECT_GT(port.epoch(), epoch);
+}
+
+// A MAD service refreshes the port after each Set that it relays.
+TEST_P(Conformance, AChangeIsReportedEvenIfARefreshSawItFirst) {
+    set_pkeys(0, std::array{default_pkey, Pkey(0x8042)});
+    a().device->port(1).refresh();
+    run_for();
+    EXPECT_GE(a().count(IBV_EVENT_PKEY_CHANGE, 1), 1U);
+    if (a().can().omni_path)
+        return;
+
+    using wire::MadHeader;
+    wire::Smp smp;
+    MadHeader& header = smp[wire::Smp::header];
+    header.set(MadHeader::base_version, UMAD_BASE_VERSION)
+        .set(MadHeader::mgmt_class, UMAD_CLASS_SUBN_LID_ROUTED)
+        .set(MadHeader::class_version, 1)
+        .set(MadHeader::method, UMAD_METHOD_GET)
+        .set(MadHeader::attr_id, UMAD_SM_ATTR_PORT_INFO);
+    const std::span bytes = std::as_writable_bytes(std::span(&smp, 1));
+    ASSERT_TRUE(simulation.manage({0, 1}, bytes));
+    header.set(MadHeader::method, UMAD_METHOD_SET);
+    wire::PortInfo::at(smp[wire::Smp::data].data())
+        .set(wire::PortInfo::port_state, {})
+        .set(wire::PortInfo::physical_state, {})
+        .set(wire::PortInfo::lid, Lid{77})
+        .set(wire::PortInfo::master_sm_lid, Lid{78});
+    ASSERT_TRUE(simulation.manage({0, 1}, bytes));
+    EXPECT_EQ(a().device->port(1).refresh()->attr.sm_lid, 78);
+    run_for();
+    EXPECT_GE(a().count(IBV_EVENT_LID_CHANGE, 1), 1U);
+    EXPECT_EQ(a().count(IBV_EVENT_SM_CHANGE, 1), 1U);
 }
 
 TEST_P(Conformance, ALinkThatGoesAndReturnsIsReported) {

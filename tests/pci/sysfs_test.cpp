@@ -3,6 +3,7 @@
 
 #include <ibdk/vfio.hpp>
 
+#include "drivers/find_adapters.hpp"
 #include "lib/pci/bar_mapper.hpp"
 #include "lib/pci/group.hpp"
 #include "tests/support/throws.hpp"

@@ -44,8 +44,7 @@ MadVerdict Agents::process(std::span<const std::byte> mad, std::span<std::byte> 
 
     const std::uint8_t mgmt_class = request.get(MadHeader::mgmt_class);
     const std::uint8_t method = request.get(MadHeader::method);
-    const bool smp =
-        mgmt_class == UMAD_CLASS_SUBN_LID_ROUTED || mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+    const bool smp = wire::is_subnet_management(mgmt_class);
     if ((!smp && mgmt_class != UMAD_CLASS_PERF_MGMT) ||
         (method != UMAD_METHOD_GET && method != UMAD_METHOD_SET))
         return MadVerdict::declined;

@@ -72,10 +72,10 @@ PortSettings settings_from(const PortInfo& info, PortSettings settings, bool in_
     if (const std::uint16_t wanted = info.get(PortInfo::link_width_enabled); wanted != 0)
         settings.link_width_enabled = widths(wanted);
     if (const std::uint16_t wanted = info.get(PortInfo::link_speed_enabled); wanted != 0)
-        settings.link_speed_enabled = wanted & link_speed_25g;
+        require((wanted & link_speed_25g) != 0);
     if (const std::uint8_t wanted = info.get(PortInfo::crc_modes_enabled); wanted != 0)
         settings.crc_modes_enabled = wanted & supported_crc_modes;
-    require(settings.link_speed_enabled != 0 && settings.crc_modes_enabled != 0);
+    require(settings.crc_modes_enabled != 0);
     return settings;
 }
 
@@ -138,7 +138,7 @@ PortInfo SubnetAgent::port_info() {
         .set(PortInfo::operational_vls, settings.operational_vls)
         .set(PortInfo::vl_high_limit, settings.vl_high_limit)
         .set(PortInfo::link_width_enabled, settings.link_width_enabled)
-        .set(PortInfo::link_speed_enabled, settings.link_speed_enabled)
+        .set(PortInfo::link_speed_enabled, link_speed_25g)
         .set(PortInfo::crc_modes_enabled, settings.crc_modes_enabled)
         .set(PortInfo::active_optimize, settings.active_optimize)
         .set(PortInfo::p_key_violations,

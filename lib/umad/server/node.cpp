@@ -3,6 +3,7 @@
 #include "lib/base/fail.hpp"
 #include "lib/umad/protocol.hpp"
 #include "lib/umad/socket.hpp"
+#include "lib/wire/gid.hpp"
 #include "lib/wire/layout.hpp"
 
 #include <algorithm>
@@ -24,7 +25,7 @@ void describe_port(const PortState& state, std::string& out) {
     const ibv_port_attr& attr = state.attr;
     const Gid gid = state.gids.empty() ? Gid{} : state.gids.front();
     append_record(out,
-                  PortRecord{.gid_prefix = wire::load_be64(std::as_bytes(std::span(gid)).data()),
+                  PortRecord{.gid_prefix = wire::prefix_of(gid),
                              .guid = raw(state.guid()),
                              .capability_mask = attr.port_cap_flags,
                              .pkey_count = static_cast<std::uint32_t>(state.pkeys.entries().size()),
