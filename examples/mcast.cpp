@@ -46,7 +46,7 @@ int greet(const sample::Options& options) {
     const Pkey pkey = options.pkey();
     const std::chrono::milliseconds interval(options.number("--interval", 1000, 3'600'000));
     const unsigned long count = options.number("--count", ~0UL, 0xffff'ffff);
-    const std::shared_ptr<Device> device = sample::open_adapters(options).front();
+    const std::shared_ptr<Device> device = sample::open_adapters(options, 1).front();
     Clock& clock = device->clock();
 
     mad::Service service(device);

@@ -10,6 +10,7 @@
 #endif
 
 #include <csignal>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -63,17 +64,35 @@ private:
     std::map<std::string, std::vector<std::string>> values_;
 };
 
-/// The adapters of -a, --sim or --plug, and by default all that are bound to vfio-pci.
-inline std::vector<std::shared_ptr<ibdk::Device>> open_adapters(const Options& options) {
+/// The first `most` adapters that are bound to vfio-pci, less those in Ethernet mode.
+inline std::vector<std::shared_ptr<ibdk::Device>> open_bound_adapters(std::size_t most) {
     std::vector<std::shared_ptr<ibdk::Device>> devices;
-    std::vector<std::string> addresses = options.all("-a");
+    const std::vector<std::string> addresses = ibdk::vfio::find_adapters();
+    for (std::size_t index = 0; index < addresses.size() && devices.size() < most; ++index) {
+        try {
+            devices.push_back(ibdk::Device::open(ibdk::vfio::open(addresses[index])));
+        } catch (const ibdk::Error& error) {
+            const bool last_chance = devices.empty() && index + 1 == addresses.size();
+            if (last_chance || error.code() != std::errc::not_supported)
+                throw;
+        }
+    }
+    return devices;
+}
+
+/// The adapters of -a, --sim or --plug, and by default those of open_bound_adapters().
+inline std::vector<std::shared_ptr<ibdk::Device>> open_adapters(const Options& options,
+                                                                std::size_t most = SIZE_MAX) {
+    std::vector<std::shared_ptr<ibdk::Device>> devices;
+    const std::vector<std::string> addresses = options.all("-a");
     const std::vector<std::string> chips = options.all("--sim");
     const std::vector<std::string> hosts = options.all("--plug");
     if (!addresses.empty() + !chips.empty() + !hosts.empty() > 1)
         throw std::invalid_argument("give only one of -a, --sim and --plug");
     if (chips.empty() && hosts.empty()) {
-        for (const std::string& address :
-             addresses.empty() ? ibdk::vfio::find_adapters() : addresses)
+        if (addresses.empty())
+            return open_bound_adapters(most);
+        for (const std::string& address : addresses)
             devices.push_back(ibdk::Device::open(ibdk::vfio::open(address)));
         return devices;
     }

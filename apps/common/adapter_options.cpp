@@ -30,13 +30,7 @@ void AdapterOptions::add_to(CommandLine& line) {
     line.section("Adapters");
     line.texts("-a,--allow", "BDF", addresses,
                "Use this adapter; may be repeated (default: all that are bound to vfio-pci)");
-    line.custom(
-        "--sim", "LIST", [this](const std::string& list) { models = split_list(list); },
-        "Simulate these adapters on one switch, such as mlx5,mlx5:connectib");
-    line.custom(
-        "--plug", "LIST", [this](const std::string& list) { plugs = split_list(list); },
-        "Simulate adapters in these hosts of a running fabric; --sim may name the chips");
-    line.text("--server", "DIR", server, "That fabric's directory (default: $IBDK_SERVER)");
+    add_fabric_to(line);
     line.flag("--configure-subnet", configure_subnet,
               "Bring up a cable or one switch, unless it has a subnet manager (--sim implies it)");
     line.flag("--no-configure-subnet", leave_subnet, "Leave simulated ports in Init");
@@ -56,6 +50,12 @@ void AdapterOptions::add_to(CommandLine& line) {
     line.flag("--sim-thread", sim_thread, "Run the simulation on a thread of its own");
     line.exclude("--configure-subnet", "--no-configure-subnet");
     line.section("Options");
+}
+
+void AdapterOptions::refuse_unused_pkeys(const CommandLine& line) const {
+    if (line.given("--pkeys") && !configures_subnet())
+        bad_usage("--pkeys is what the configurator gives each port, so it needs "
+                  "--configure-subnet");
 }
 
 }  // namespace ibdk::app

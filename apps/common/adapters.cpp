@@ -6,7 +6,6 @@
 #include "lib/base/fail.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <optional>
 
 namespace ibdk::app {
@@ -33,6 +32,10 @@ void adopt_eal_addresses(AdapterOptions& options) {
             options.addresses.push_back(*++word);
         else if (word->starts_with("--allow="))
             options.addresses.push_back(word->substr(word->find('=') + 1));
+        else if (word->starts_with("-a") && word->size() > 2)
+            options.addresses.push_back(word->substr(2));
+        else if (word->starts_with("-b") || word->starts_with("--block"))
+            bad_usage("{} is not supported: name the adapters to use with -a", *word);
         else
             rest.push_back(*word);
     }
@@ -42,7 +45,7 @@ void adopt_eal_addresses(AdapterOptions& options) {
 /// Finds all that is wrong with the options alone, before anything is started.
 AdapterOptions checked(AdapterOptions options) {
     adopt_eal_addresses(options);
-    const bool simulated = !options.models.empty() || !options.plugs.empty();
+    const bool simulated = options.simulated();
     if (simulated && !with_sim)
         bad_usage("this build has no simulator: configure it with -Dsim=true");
     if (simulated && !options.addresses.empty())
@@ -51,12 +54,7 @@ AdapterOptions checked(AdapterOptions options) {
         bad_usage("--pcap records a simulated fabric, so it needs --sim or --plug");
     if (!simulated && options.sim_thread)
         bad_usage("--sim-thread needs --sim or --plug");
-    if (options.plugs.empty() && !options.server.empty())
-        bad_usage("--server needs --plug");
-    if (const char* inherited = std::getenv("IBDK_SERVER"); inherited && options.server.empty())
-        options.server = inherited;
-    if (!options.plugs.empty() && options.server.empty())
-        bad_usage("--plug needs a running fabric: start this under ibdk-run, or give --server");
+    options.settle_server();
 
     for (std::string& address : options.addresses)
         address = from_command_line("-a: ", [&] { return vfio::canonical_address(address); });
@@ -69,15 +67,10 @@ AdapterOptions checked(AdapterOptions options) {
 std::shared_ptr<sim::Simulation> simulate(const AdapterOptions& options) {
     if constexpr (with_sim) {
         const sim::Options settings{.time = sim::Time::real, .seed = options.seed};
-        if (!options.plugs.empty())
-            return std::make_shared<sim::Simulation>(sim::Simulation::plugged_into(
-                options.server + "/cable", options.plugs, options.models, settings));
-        std::string list;
-        for (const std::string& model : options.models)
-            list += (list.empty() ? "" : ",") + model;
-        if (!list.empty())
-            return std::make_shared<sim::Simulation>(from_command_line(
-                "--sim: ", [&] { return sim::Simulation::from_list(list, settings); }));
+        if (options.simulated())
+            return std::make_shared<sim::Simulation>(
+                from_command_line(options.plugs.empty() ? "--sim: " : "--plug: ",
+                                  [&] { return options.simulate(settings); }));
     }
     return nullptr;
 }

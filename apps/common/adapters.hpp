@@ -4,7 +4,7 @@
 #include <ibdk/device.hpp>
 #include <ibdk/eal.hpp>
 
-#include "apps/common/command_line.hpp"
+#include "apps/common/fabric_options.hpp"
 
 #include <cstdint>
 #include <functional>
@@ -17,10 +17,6 @@ namespace ibdk::mad {
 class Service;
 }
 
-namespace ibdk::sim {
-class Simulation;
-}
-
 namespace ibdk::app {
 
 /// Statements that `if constexpr (with_sim)` discards need no libibdk-sim to link.
@@ -30,12 +26,9 @@ inline constexpr bool with_sim = IBDK_WITH_SIM != 0;
 /// limited member. Throws UsageError.
 std::vector<Pkey> parse_pkeys(std::string_view text);
 
-struct AdapterOptions {
+struct AdapterOptions : FabricOptions {
     EalOptions eal;
     std::vector<std::string> addresses;  ///< -a
-    std::vector<std::string> models;     ///< --sim
-    std::vector<std::string> plugs;      ///< --plug: hosts of a fabric that is running
-    std::string server;                  ///< that fabric's directory; by default $IBDK_SERVER
     std::string pcap;
     bool configure_subnet = false;  ///< --sim implies it
     /// --no-configure-subnet: leave simulated ports in Init, for a subnet manager.
@@ -47,14 +40,14 @@ struct AdapterOptions {
     std::uint64_t seed = 1;
     bool sim_thread = false;
 
-    /// Whether these are models that nothing outside this process can reach.
-    bool private_fabric() const noexcept { return !models.empty() && plugs.empty(); }
     bool configures_subnet() const noexcept {
         return configure_subnet || (private_fabric() && !leave_subnet);
     }
 
     /// Adds `[EAL options --]` and an option for each field.
     void add_to(CommandLine& line);
+    /// For a program in which --pkeys is for the configurator alone. Throws UsageError.
+    void refuse_unused_pkeys(const CommandLine& line) const;
 };
 
 /// The EAL and the adapters that the options name, brought up and, if the options ask for it,

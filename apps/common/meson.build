@@ -1,5 +1,6 @@
 # Every program's frame: `dependencies: app_common`.
-libapp_options = static_library('app-options', 'command_line.cpp', 'program.cpp', 'progress.cpp',
+libapp_options = static_library('app-options',
+    'command_line.cpp', 'fabric_options.cpp', 'program.cpp', 'progress.cpp',
     include_directories: includes,
     dependencies: [fmt, dependency('CLI11', include_type: 'system')],
     # Parsing runs once, and optimising CLI11 takes longer than compiling a whole driver.

@@ -2,6 +2,7 @@
 // over the serial port. Usage: ibdk-guest-agent PORT COMMAND...
 #include "apps/guest/frame.hpp"
 #include "lib/base/file_descriptor.hpp"
+#include "lib/base/spawn.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -13,6 +14,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <deque>
 
 namespace ibdk::guest {
 namespace {
@@ -62,14 +64,12 @@ public:
 
     [[noreturn]] void run() {
         for (;;) {
-            // While the command leaves its input unread, the host's has to wait too.
-            const bool input_waits = Frame::decode(received_).has_value();
             std::array<pollfd, 5> watched{{
                 {output_.reader.get(), POLLIN},
                 {errors_.reader.get(), POLLIN},
                 {children_.get(), POLLIN},
-                {input_waits ? -1 : port_.get(), POLLIN},
-                {input_waits ? input_.writer.get() : -1, POLLOUT},
+                {port_.get(), POLLIN},
+                {inputs_.empty() ? -1 : input_.writer.get(), POLLOUT},
             }};
             must(TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), -1)), "poll");
             if (watched[0].revents != 0)
@@ -80,7 +80,8 @@ public:
                 reap();
             if (watched[3].revents != 0)
                 receive();
-            obey();
+            for (; !inputs_.empty() && give_input(inputs_.front()); inputs_.pop_front())
+                send({Frame::Kind::input_taken});
         }
     }
 
@@ -96,7 +97,7 @@ private:
         execvp(command[0], command);
         const int error = errno;
         std::fprintf(stderr, "ibdk-guest: cannot run %s: %s\n", command[0], std::strerror(error));
-        _exit(error == ENOENT ? 127 : 126);
+        _exit(exec_failure_status(error));
     }
 
     void send(const Frame& frame) const {
@@ -144,14 +145,11 @@ private:
         std::array<char, 2 * Frame::max_payload> buffer;
         received_.append(buffer.data(),
                          must(read(port_.get(), buffer.data(), buffer.size()), "port"));
-    }
-
-    void obey() {
         while (const auto frame = Frame::decode(received_)) {
             if (frame->kind == Frame::Kind::interrupt)
                 kill(-command_, SIGINT);
-            else if (!give_input(frame->payload))
-                return;
+            else
+                inputs_.emplace_back(frame->payload);
             received_.erase(0, frame->size());
         }
     }
@@ -173,6 +171,7 @@ private:
     Pipe errors_;
     pid_t command_ = -1;
     std::string received_;
+    std::deque<std::string> inputs_;  // that the command has no room for yet
 };
 
 }  // namespace

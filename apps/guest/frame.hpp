@@ -16,7 +16,8 @@ struct Frame {
         started,
         output,
         error_output,
-        exited,  ///< the payload is one byte, the status as a shell would give it
+        input_taken,  ///< one `input` frame has left the agent
+        exited,       ///< the payload is one byte, the status as a shell would give it
         // To the guest.
         input,  ///< empty at the end of the input
         interrupt,

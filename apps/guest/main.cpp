@@ -1,14 +1,11 @@
 // ibdk-guest: runs a command in a Linux guest whose InfiniBand adapters are our models.
-#include "apps/common/command_line.hpp"
+#include "apps/common/fabric_options.hpp"
 #include "apps/guest/boot.hpp"
 #include "apps/guest/session.hpp"
 #include "lib/base/fail.hpp"
-#include "lib/umad/protocol.hpp"
 #include "sim/chip_type.hpp"
 
 #include <fcntl.h>
-
-#include <cstdlib>
 
 namespace ibdk::guest {
 namespace {
@@ -16,10 +13,7 @@ namespace {
 using app::bad_usage;
 using app::note;
 
-struct Options {
-    std::vector<std::string> models;
-    std::vector<std::string> plugs;
-    std::string server;
+struct Options : app::FabricOptions {
     std::string pcap;
     double loss = 0;
     std::string kernel_log;
@@ -30,18 +24,13 @@ struct Options {
 };
 
 void add_options(app::CommandLine& line, Options& options) {
-    const auto list = [](std::vector<std::string>& target) {
-        return [&target](const std::string& text) { target = app::split_list(text); };
-    };
     line.command(options.job.command);
     line.section("Adapters");
-    line.custom("--sim", "LIST", list(options.models),
-                "Simulate these adapters on one switch, such as mlx5,mlx5:connectib");
-    line.custom("--plug", "LIST", list(options.plugs),
-                "Simulate adapters in these hosts of a running fabric; --sim may name the chips");
-    line.text("--server", "DIR", options.server, "That fabric's directory (default: $IBDK_SERVER)");
-    line.custom("--driver", "LIST", list(options.job.drivers),
-                "kernel (the default), vfio or none: one for each adapter, or one for all");
+    options.add_fabric_to(line);
+    line.custom(
+        "--driver", "LIST",
+        [&options](const std::string& list) { options.job.drivers = app::split_list(list); },
+        "kernel (the default), vfio or none: one for each adapter, or one for all");
     line.text("--pcap", "FILE", options.pcap, "Record the adapters' packets for Wireshark");
     line.real("--loss", "FRACTION", options.loss, "Of packets that each link loses, SMPs apart", 0,
               1);
@@ -78,11 +67,7 @@ void settle_adapters(Options& options) {
         }
     }
 
-    if (const char* inherited = std::getenv(umad::server_variable);
-        inherited != nullptr && options.server.empty())
-        options.server = inherited;
-    if (!options.plugs.empty() && options.server.empty())
-        bad_usage("--plug needs a running fabric: start this under ibdk-run, or give --server");
+    options.settle_server();
 
     std::vector<std::string>& drivers = options.job.drivers;
     for (const std::string& driver : drivers) {
@@ -127,13 +112,7 @@ sim::Simulation simulate(const Options& options) {
         settings.trace_commands = [](std::string_view chip, std::string_view line) {
             note("{}: {}", chip, line);
         };
-    if (!options.plugs.empty())
-        return sim::Simulation::plugged_into(options.server + "/cable", options.plugs,
-                                             options.models, settings);
-    std::string list;
-    for (const std::string& model : options.models)
-        list += (list.empty() ? "" : ",") + model;
-    return sim::Simulation::from_list(list, settings);
+    return options.simulate(settings);
 }
 
 void show(const std::deque<std::string>& lines) {

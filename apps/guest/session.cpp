@@ -67,7 +67,9 @@ void Session::serve() {
 }
 
 bool Session::wants_input() const noexcept {
-    return started_ && input_open_ && machine_.port().unsent() == 0;
+    // The agent holds so many, so that an interrupt never waits behind input that nobody reads.
+    constexpr unsigned window = 16;
+    return started_ && input_open_ && inputs_under_way_ < window;
 }
 
 void Session::forward_input() {
@@ -80,6 +82,7 @@ void Session::forward_input() {
     input_open_ = length > 0;
     const std::string_view bytes(buffer.data(), input_open_ ? length : 0);
     machine_.port().send(Frame{Frame::Kind::input, bytes}.encode());
+    ++inputs_under_way_;
 }
 
 void Session::take_frames() {
@@ -88,6 +91,8 @@ void Session::take_frames() {
         app::Progress::erase();
         if (frame->kind == Frame::Kind::started)
             started_ = true;
+        else if (frame->kind == Frame::Kind::input_taken)
+            --inputs_under_way_;
         else if (frame->kind == Frame::Kind::exited)
             status_ = static_cast<unsigned char>(frame->payload.at(0));
         else if (!print(frame->kind == Frame::Kind::output ? STDOUT_FILENO : STDERR_FILENO,

@@ -38,6 +38,7 @@ private:
     KernelLog& log_;
     bool started_ = false;
     bool input_open_ = true;
+    unsigned inputs_under_way_ = 0;
     int full_output_ = -1;  // the descriptor that the next frame is waiting for
     std::optional<int> status_;
 };

@@ -135,11 +135,12 @@ void Connection::send(std::string line) {
     }
 }
 
-std::optional<std::string> Connection::receive() {
+std::optional<std::string> Connection::receive(Clock::Duration deadline) {
     while (pending_.find('\n') == std::string::npos) {
         if (pending_.size() > longest_line)
             fail(std::errc::protocol_error, "the other end is not ibdk-perf");
-        await(socket_, POLLIN, meanwhile_);
+        if (!await(socket_, POLLIN, meanwhile_, deadline))
+            fail(std::errc::timed_out, "the other end does not answer");
         std::array<char, 0x10000> chunk;
         const ssize_t size = recv(socket_.get(), chunk.data(), chunk.size(), 0);
         if (size == 0)

@@ -1,6 +1,8 @@
 // The TCP connection over which a client and a server arrange their measurements.
 #pragma once
 
+#include <ibdk/clock.hpp>
+
 #include "lib/base/file_descriptor.hpp"
 
 #include <cstdint>
@@ -22,8 +24,8 @@ public:
     static Connection connect(const std::string& host, std::uint16_t port, Meanwhile meanwhile);
 
     void send(std::string line);
-    /// Nothing if the other end has closed the connection.
-    std::optional<std::string> receive();
+    /// Nothing if the other end has closed the connection. Fails at `deadline`.
+    std::optional<std::string> receive(Clock::Duration deadline);
 
 private:
     Connection(FileDescriptor socket, Meanwhile meanwhile) noexcept;

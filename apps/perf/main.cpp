@@ -11,10 +11,8 @@ namespace ibdk::perf {
 namespace {
 
 Pkey first_full_pkey(const PortState& port) {
-    const auto entries = port.pkeys.entries();
-    const auto found =
-        std::ranges::find_if(entries, [](Pkey pkey) { return pkey.valid() && pkey.full_member(); });
-    return found != entries.end() ? *found : default_pkey.as_limited();
+    const std::optional<std::uint16_t> index = port.pkeys.first_full();
+    return index ? port.pkeys.at(*index) : default_pkey.as_limited();
 }
 
 Tally measure_all(const Options& options, Station& station, Peer& peer) {

@@ -112,7 +112,10 @@ void settle_defaults(const app::CommandLine& line, Options& options) {
 
 void check_combination(const app::CommandLine& line, const Options& options) {
     const app::AdapterOptions& adapters = options.adapters;
-    if (options.plan.lossy && adapters.models.empty() && adapters.plugs.empty())
+    adapters.refuse_unused_pkeys(line);
+    if (line.given("--atomic-type") && options.plan.operation != Operation::atomic)
+        app::bad_usage("--atomic-type needs --op atomic");
+    if (options.plan.lossy && !adapters.simulated())
         app::bad_usage("--loss is a fault of a simulated link, so it needs --sim or --plug");
     if (options.listen && !options.server_host.empty())
         app::bad_usage("--listen is for the server, and '{}' names one for a client: give one",

@@ -32,8 +32,8 @@ void send(Connection& connection, json message) {
     connection.send(message.dump(-1, ' ', true, json::error_handler_t::replace));
 }
 
-json receive(Connection& connection) {
-    const std::optional<std::string> line = connection.receive();
+json receive(Connection& connection, Clock::Duration deadline = Clock::Duration::max()) {
+    const std::optional<std::string> line = connection.receive(deadline);
     if (!line)
         fail(std::errc::connection_reset, "the other end left before the measurement was over");
     json message = json::parse(*line, nullptr, false);
@@ -59,7 +59,7 @@ std::string printable(std::string text) {
 
 json ask(Connection& connection, json request) {
     send(connection, std::move(request));
-    json answer = receive(connection);
+    json answer = receive(connection, Clock::system().now() + std::chrono::minutes(2));
     if (answer.contains("error"))
         fail(std::errc::io_error, "the server failed: {}",
              printable(field<std::string>(answer, "error")));

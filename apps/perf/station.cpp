@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr bool with_sim = IBDK_WITH_SIM != 0;
+using app::with_sim;
 
 }  // namespace
 

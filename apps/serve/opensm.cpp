@@ -4,6 +4,7 @@
 
 #include "apps/common/program.hpp"
 #include "apps/common/progress.hpp"
+#include "lib/base/fail_errno.hpp"
 #include "lib/umad/socket.hpp"
 
 #include <fcntl.h>
@@ -50,7 +51,7 @@ OpenSm::OpenSm(OpenSmOptions options) : options_(std::move(options)), program_(f
         return;
     // OpenSM would carry on with the default partition.
     if (::access(options_.partitions.c_str(), R_OK) < 0)
-        umad::throw_errno("cannot read " + options_.partitions);
+        fail_errno("cannot read " + options_.partitions);
     if (fs::is_directory(options_.partitions))
         throw Error(std::errc::is_a_directory, options_.partitions + " is a directory");
 }
@@ -69,7 +70,7 @@ void OpenSm::make_directory(const std::string& server_directory) {
     std::string name =
         (ours ? fs::path(server_directory) : fs::temp_directory_path()) / "opensm-XXXXXX";
     if (::mkdtemp(name.data()) == nullptr)
-        umad::throw_errno("cannot make a directory for OpenSM");
+        fail_errno("cannot make a directory for OpenSM");
     directory_ = name;
     temporary_ = true;
 }
@@ -99,7 +100,7 @@ void OpenSm::start(Supervisor& supervisor, const std::string& server_directory,
     const FileDescriptor output(
         ::open(log().c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644));
     if (!output)
-        umad::throw_errno("cannot write " + log());
+        fail_errno("cannot write " + log());
     const std::uintmax_t earlier_runs = fs::file_size(log());
     pid_ = supervisor.start({.command = command,
                              .background = true,

@@ -3,6 +3,7 @@
 
 #include "apps/common/command_line.hpp"
 #include "apps/serve/opensm.hpp"
+#include "lib/base/fail_errno.hpp"
 #include "lib/umad/client/connection.hpp"
 
 #include <fcntl.h>
@@ -55,8 +56,6 @@ Options parse_options(int argc, const char* const* argv) {
 
     if (options.command.empty())
         app::bad_usage("name a command after \"--\"");
-    if (line.given("--topology") && options.topology.empty())
-        app::bad_usage("--topology needs a file");
     if (line.given("--pcap") && options.topology.empty())
         app::bad_usage("--pcap needs --topology");
     for (const char* name : {"--partitions", "--opensm-dir", "--opensm-arg", "--opensm-timeout"}) {
@@ -87,7 +86,8 @@ fs::path dropin_directory() {
 void add_to_path(const char* variable, const std::string& directory, bool first) {
     const char* value = std::getenv(variable);
     const std::string list = value != nullptr ? value : "";
-    if ((':' + list + ':').find(':' + directory + ':') != std::string::npos)
+    const std::size_t place = (':' + list + ':').find(':' + directory + ':');
+    if (first ? place == 0 : place != std::string::npos)
         return;
     const std::string joined = first ? directory + ':' + list : list + ':' + directory;
     ::setenv(variable, (list.empty() ? directory : joined).c_str(), 1);
@@ -107,7 +107,7 @@ void prepare_environment() {
 pid_t start_server(Supervisor& supervisor, const Options& options) {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) < 0)
-        umad::throw_errno("cannot make a pipe");
+        fail_errno("cannot make a pipe");
     const FileDescriptor from_server(ends[0]);
     const FileDescriptor to_us(ends[1]);
     std::vector<std::string> command{own_directory() / "ibdk-serve", "--temporary", "--quiet",

@@ -50,8 +50,7 @@ Options parse_options(int argc, const char* const* argv) {
         line.exclude("--topology", other);
     line.parse(argc, argv);
 
-    if (line.given("--topology") && options.topology.empty())
-        app::bad_usage("--topology needs a file");
+    options.adapters.refuse_unused_pkeys(line);
     if (const char* named = std::getenv(umad::server_variable);
         named != nullptr && !line.given("--directory"))
         options.directory.path = named;

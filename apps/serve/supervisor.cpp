@@ -1,6 +1,7 @@
 #include "apps/serve/supervisor.hpp"
 
 #include "apps/common/program.hpp"
+#include "lib/base/fail_errno.hpp"
 #include "lib/umad/socket.hpp"
 
 #include <sys/prctl.h>
@@ -48,7 +49,7 @@ int execute(const std::vector<std::string>& command) {
 
 Supervisor::Supervisor() {
     if (::prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
-        umad::throw_errno("cannot adopt orphaned processes");
+        fail_errno("cannot adopt orphaned processes");
     std::signal(SIGCHLD, SIG_DFL);  // were it ignored, the children's statuses would be lost
     sigemptyset(&handled_);
     for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
@@ -69,7 +70,7 @@ pid_t Supervisor::start(Launch launch) {
     const auto [child, error] = spawn(launch);
     if (child < 0) {
         errno = error;
-        umad::throw_errno("cannot start " + launch.command.front());
+        fail_errno("cannot start " + launch.command.front());
     }
     if (error != 0)
         note_failure(launch.command.front(), error);

@@ -108,11 +108,13 @@ void push(sim::Simulation& simulation, const Options& options, Result& result) {
             subnet.churn_pkeys();
             ++result.pkey_changes;
             churn.restart(tally.sent);
-        } else if (flap.is_due(tally.sent)) {
+        }
+        if (flap.is_due(tally.sent)) {
             subnet.flap_link();
             ++result.link_flaps;
             flap.restart(tally.sent);
-        } else if (sample.is_due(tally.sent)) {
+        }
+        if (sample.is_due(tally.sent)) {
             sample_memory();
             sample.restart(tally.sent);
         }

@@ -26,7 +26,6 @@ public:
     Forwarding(const Forwarding&) = delete;
     Forwarding& operator=(const Forwarding&) = delete;
 
-    const Settings& settings() const noexcept { return settings_; }
     /// Whether it ends by itself.
     bool limited() const noexcept { return settings_.count != 0 || settings_.duration_s != 0; }
     bool finished() const noexcept;

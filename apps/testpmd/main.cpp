@@ -71,7 +71,10 @@ Options parse(int argc, const char* const* argv) {
     line.flag("--json", options.json, "Print the totals as JSON, and the rest to standard error");
     add_traffic_options(line, options.settings);
     options.adapters.add_to(line);
-    for (const char* other : {"--interactive", "--forward-mode", "--count", "--duration"})
+    for (const char* other :
+         {"--interactive", "--auto-start", "--nb-cores", "--ring-size", "--stats-period",
+          "--linger", "--forward-mode", "--count", "--duration", "--burst", "--window",
+          "--timeout-ms", "--retries", "--size", "--tx-first", "--peer-lid", "--peer-qpn", "--sl"})
         line.exclude("--self-test", other);
     line.parse(argc, argv);
 

@@ -1,5 +1,7 @@
 #include "apps/testpmd/report.hpp"
 
+#include "lib/wire/link_rate.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -29,30 +31,16 @@ std::string_view physical_state(std::uint8_t state) {
     return names[state < names.size() ? state : 0];
 }
 
-}  // namespace
-
+/// Such as "4x EDR (100 Gb/s)".
 std::string link_rate(const ibv_port_attr& attr) {
-    struct Speed {
-        std::string_view name;
-        double gbps;
-    };
-    // Both fields are single bits, in these orders.
-    constexpr std::array<unsigned, 5> widths{1, 4, 8, 12, 2};
-    constexpr std::array<Speed, 8> speeds{{{"SDR", 2.5},
-                                           {"DDR", 5},
-                                           {"QDR", 10},
-                                           {"FDR10", 10},
-                                           {"FDR", 14},
-                                           {"EDR", 25},
-                                           {"HDR", 50},
-                                           {"NDR", 100}}};
-    const std::size_t width = std::countr_zero(attr.active_width);
-    const std::size_t speed = std::countr_zero(attr.active_speed);
-    if (attr.state == IBV_PORT_DOWN || width >= widths.size() || speed >= speeds.size())
+    if (attr.state == IBV_PORT_DOWN || attr.active_width == 0 || attr.active_speed == 0)
         return "none";
-    return fmt::format("{}x {} ({:g} Gb/s)", widths[width], speeds[speed].name,
-                       widths[width] * speeds[speed].gbps);
+    const unsigned lanes = wire::lanes_of(attr.active_width);
+    const wire::LinkSpeed speed = wire::speed_of(attr.active_speed);
+    return fmt::format("{}x {} ({:g} Gb/s)", lanes, speed.name, lanes * speed.lane_rate / 10.0);
 }
+
+}  // namespace
 
 std::string port_summary(const TestPort& port) {
     const auto state = port.port().state();

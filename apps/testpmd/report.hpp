@@ -21,7 +21,4 @@ std::string forwarding_stats(const Result& result);
 /// One line on what went wrong, or an empty string.
 std::string failure_summary(const Totals& totals);
 
-/// Such as "4x EDR (100 Gb/s)".
-std::string link_rate(const ibv_port_attr& attr);
-
 }  // namespace ibdk::testpmd

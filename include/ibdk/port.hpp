@@ -32,6 +32,8 @@ public:
     }
     /// That key itself, or an invalid one.
     Pkey own_key(Pkey pkey) const noexcept { return slots_[slot_of(pkey)].key; }
+    /// The index of the first key of a full member.
+    std::optional<std::uint16_t> first_full() const noexcept;
 
 private:
     struct Slot {

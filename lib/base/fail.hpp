@@ -3,6 +3,8 @@
 
 #include <ibdk/error.hpp>
 
+#include "lib/base/fail_errno.hpp"
+
 #include <fmt/core.h>
 
 namespace ibdk {
@@ -19,8 +21,5 @@ template <class... Args>
 [[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... arguments) {
     throw_error(std::errc::invalid_argument, format, fmt::make_format_args(arguments...));
 }
-
-/// Reports a failed system call as "`what`: errno's text".
-[[noreturn]] void fail_errno(std::string_view what);
 
 }  // namespace ibdk

@@ -23,11 +23,7 @@ void Link::initialise(QueuePair& qp, std::uint16_t pkey_index) const {
 }
 
 Loopback Loopback::of(const PortState& port) noexcept {
-    const auto entries = port.pkeys.entries();
-    const auto full =
-        std::ranges::find_if(entries, [](Pkey pkey) { return pkey.valid() && pkey.full_member(); });
-    return {{.dlid = port.lid()},
-            static_cast<std::uint16_t>(full == entries.end() ? 0 : full - entries.begin())};
+    return {{.dlid = port.lid()}, port.pkeys.first_full().value_or(0)};
 }
 
 }  // namespace ibdk::demux

@@ -202,7 +202,11 @@ void PollLoop::call(const Action& action) {
             if (!posted)
                 (*task)();
         } else if (!posted) {
-            posted = post([task] { (*task)(); });
+            // If an earlier message throws, this one outlives the call and its action.
+            posted = post([weak = std::weak_ptr(task)] {
+                if (const auto live = weak.lock())
+                    (*live)();
+            });
             std::this_thread::yield();
         }
     }

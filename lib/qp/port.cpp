@@ -22,6 +22,13 @@ PkeyTable::PkeyTable(std::vector<Pkey> entries)
     }
 }
 
+std::optional<std::uint16_t> PkeyTable::first_full() const noexcept {
+    for (std::size_t index = 0; index < entries_.size(); ++index)
+        if (entries_[index].valid() && entries_[index].full_member())
+            return index;
+    return std::nullopt;
+}
+
 Guid PortState::guid() const noexcept {
     if (gids.empty())
         return {};

@@ -47,8 +47,6 @@ enum class Verdict : std::uint8_t {
 
 inline constexpr std::size_t verdict_count = raw(Verdict::refused) + 1;
 
-std::string_view to_string(Verdict verdict) noexcept;
-
 struct Counters {
     std::array<std::uint64_t, verdict_count> received{};  ///< packets, by Verdict
     std::uint64_t retransmits = 0;                        ///< request packets sent again

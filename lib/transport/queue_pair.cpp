@@ -63,13 +63,6 @@ void flush_receive_queue(Context& qp) noexcept {
 
 }  // namespace
 
-std::string_view to_string(Verdict verdict) noexcept {
-    constexpr std::array<std::string_view, verdict_count> names{
-        "accepted",   "wrong_state", "wrong_service", "wrong_path",      "bad_pkey", "bad_qkey",
-        "bad_length", "no_receive",  "duplicate",     "out_of_sequence", "refused"};
-    return names[raw(verdict)];
-}
-
 QueuePair::QueuePair(Host& host, const Config& config, MakeProtocol make_datagrams)
     : context_(std::make_unique<Context>(host, config, state_, counters_)),
       protocol_(make_protocol(*context_, make_datagrams)) {}

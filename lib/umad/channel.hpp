@@ -27,6 +27,8 @@ inline constexpr std::uint32_t max_agents = UMAD_CA_MAX_AGENTS;
 
 /// A message is libibumad's buffer: its header, whose `length` counts the header too, and the MAD.
 /// One longer than a slot continues in the `data` of the next ones, and may exceed the ring.
+/// Towards the server those have a `length` of 0, so that a client that has given a message up, or
+/// died in it, can begin the next.
 struct alignas(cache_line) Slot {
     ib_user_mad header;
     std::array<std::byte, slot_payload> data;
@@ -48,7 +50,7 @@ struct alignas(cache_line) ClientCursor {
     pthread_mutex_t mutex;
     /// The server's index when last read; reading it again costs a cache miss.
     std::uint32_t server_index;
-    /// Slots left of a message that is half copied.
+    /// Slots left of a message that is half received.
     std::uint32_t unfinished;
 };
 

@@ -1,7 +1,7 @@
 # What a client needs to reach a server. It links neither libibdk nor DPDK.
 umad_client = declare_dependency(
     link_with: static_library('ibdk-umad-client',
-        'socket.cpp', 'client/connection.cpp', 'client/open_port.cpp',
+        'channel_memory.cpp', 'socket.cpp', 'client/connection.cpp', 'client/open_port.cpp',
         include_directories: includes,
     ),
     include_directories: includes,

@@ -2,6 +2,7 @@
 
 #include <ibdk/error.hpp>
 
+#include "lib/base/fail_errno.hpp"
 #include "lib/umad/protocol.hpp"
 
 #include <fcntl.h>
@@ -30,27 +31,22 @@ FileDescriptor open_socket(const std::string& directory, const std::string& name
     if (path.size() >= sizeof address.sun_path) {
         shortcut = FileDescriptor(::open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
         if (!shortcut)
-            throw_errno(directory);
+            fail_errno(directory);
         path = "/proc/self/fd/" + std::to_string(shortcut.get()) + '/' + name;
     }
     path.copy(address.sun_path, sizeof address.sun_path - 1);
 
     FileDescriptor socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0));
     if (!socket)
-        throw_errno("cannot make a socket");
+        fail_errno("cannot make a socket");
     while (attach(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) < 0) {
         if (errno != EINTR)
-            throw_errno(full_path);
+            fail_errno(full_path);
     }
     return socket;
 }
 
 }  // namespace
-
-void throw_errno(const std::string& what) {
-    const int code = errno;
-    throw Error(static_cast<std::errc>(code), what + ": " + std::generic_category().message(code));
-}
 
 std::string default_directory() {
     if (::geteuid() == 0)
@@ -67,7 +63,7 @@ FileDescriptor connect_to(const std::string& directory, const std::string& name)
 FileDescriptor listen_at(const std::string& directory, const std::string& name) {
     FileDescriptor socket = open_socket(directory, name, SOCK_NONBLOCK, ::bind);
     if (::listen(socket.get(), SOMAXCONN) < 0)
-        throw_errno("cannot listen in " + directory);
+        fail_errno("cannot listen in " + directory);
     return socket;
 }
 
@@ -75,7 +71,7 @@ ucred peer_credentials(int socket) {
     ucred peer{};
     socklen_t size = sizeof peer;
     if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
-        throw_errno("cannot identify a socket's peer");
+        fail_errno("cannot identify a socket's peer");
     return peer;
 }
 
@@ -97,7 +93,7 @@ void send_packet(int socket, std::string_view bytes, std::span<const FileDescrip
         std::memcpy(CMSG_DATA(header), descriptors.data(), size);
     }
     if (::sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0)
-        throw_errno("cannot send on the server's socket");
+        fail_errno("cannot send on the server's socket");
 }
 
 std::optional<Packet> receive_packet(int socket) {
@@ -113,7 +109,7 @@ std::optional<Packet> receive_packet(int socket) {
         if (errno == ECONNRESET)
             return std::nullopt;
         if (errno != EINTR)
-            throw_errno("cannot receive on the server's socket");
+            fail_errno("cannot receive on the server's socket");
     }
     if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
         header != nullptr && header->cmsg_type == SCM_RIGHTS) {
@@ -136,11 +132,11 @@ std::optional<Packet> receive_packet(int socket) {
 FileDescriptor make_attachment(std::string_view contents) {
     FileDescriptor file(::memfd_create("ibdk-attachment", MFD_CLOEXEC));
     if (!file)
-        throw_errno("cannot make an anonymous file");
+        fail_errno("cannot make an anonymous file");
     for (std::size_t at = 0; at < contents.size();) {
         const ssize_t written = ::pwrite(file.get(), &contents[at], contents.size() - at, at);
         if (written < 0)
-            throw_errno("cannot write an anonymous file");
+            fail_errno("cannot write an anonymous file");
         at += written;
     }
     return file;
@@ -149,31 +145,11 @@ FileDescriptor make_attachment(std::string_view contents) {
 std::string read_attachment(int file) {
     struct stat status{};
     if (::fstat(file, &status) < 0)
-        throw_errno("cannot read the server's answer");
+        fail_errno("cannot read the server's answer");
     std::string contents(status.st_size, '\0');
     if (::pread(file, contents.data(), contents.size(), 0) != status.st_size)
-        throw_errno("cannot read the server's answer");
+        fail_errno("cannot read the server's answer");
     return contents;
-}
-
-void Unmap::operator()(Channel* channel) const noexcept {
-    ::munmap(channel, sizeof(Channel));
-}
-
-FileDescriptor make_channel_memory() {
-    FileDescriptor memory(::memfd_create("ibdk-channel", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    // A client that could shrink the file would kill the server with SIGBUS.
-    if (!memory || ::ftruncate(memory.get(), sizeof(Channel)) < 0 ||
-        ::fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
-        throw_errno("cannot make shared memory");
-    return memory;
-}
-
-ChannelMapping map_channel(int memory) {
-    void* address = ::mmap(nullptr, sizeof(Channel), PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-    if (address == MAP_FAILED)
-        throw_errno("cannot map shared memory");
-    return ChannelMapping(static_cast<Channel*>(address));
 }
 
 }  // namespace ibdk::umad

@@ -1,15 +1,13 @@
-// Packets with descriptors on Unix sockets, and shared memory. Failures throw Error.
+// Packets with descriptors on Unix sockets. Failures throw Error.
 //
 // The drop-in uses this too, so it depends on nothing of libibdk that needs linking.
 #pragma once
 
 #include "lib/base/file_descriptor.hpp"
-#include "lib/umad/channel.hpp"
 
 #include <sys/socket.h>
 
 #include <cstring>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,9 +15,6 @@
 #include <vector>
 
 namespace ibdk::umad {
-
-/// Throws errno as an Error that reads "`what`: errno's text".
-[[noreturn]] void throw_errno(const std::string& what);
 
 /// The directory of a server that is given no other.
 std::string default_directory();
@@ -59,14 +54,5 @@ std::optional<Record> take_record(std::string_view& bytes) noexcept {
 /// An anonymous file, for what is too long for a packet.
 FileDescriptor make_attachment(std::string_view contents);
 std::string read_attachment(int file);
-
-struct Unmap {
-    void operator()(Channel* channel) const noexcept;
-};
-using ChannelMapping = std::unique_ptr<Channel, Unmap>;
-
-/// Zeroed memory for a Channel, whose size nobody can change.
-FileDescriptor make_channel_memory();
-ChannelMapping map_channel(int memory);
 
 }  // namespace ibdk::umad

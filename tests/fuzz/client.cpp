@@ -133,6 +133,7 @@ public:
             seeds.push_back(seed);
             slot.header.length += 100;
             add(seed, Step::slot, slot);
+            slot.header.length = 0;
             add(seed, Step::slot, slot);
             add(seed, Step::pause, 0);
             add(seed, Step::request, umad::Request{.operation = Operation::unregister_agent});

@@ -307,8 +307,9 @@ def test_check_gives_the_memlock_limit_and_what_is_needed(machine, ready, tool):
     assert complaints(tool, 0) == []
 
 
-def test_check_leaves_hugepages_to_dpdk_and_only_warns(machine, ready, tool):
-    machine.put("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", 0)
+@pytest.mark.parametrize("pages", [0, 63])
+def test_check_leaves_hugepages_to_dpdk_and_only_warns(machine, ready, tool, pages):
+    machine.put("sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", pages)
     [(_, fix)] = complaints(tool, 0)
     assert fix.startswith("dpdk-hugepages.py")
 

@@ -86,10 +86,11 @@ def test_killing_it_leaves_no_qemu_and_no_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_stop_signal_reaches_the_command():
-    script = "trap 'echo totals; exit 5' INT; echo ready; while :; do sleep 0.1; done"
-    with subprocess.Popen([*BARE, "--timeout", "200", "--", "sh", "-c", script], text=True,
-                          stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+def test_a_stop_signal_reaches_a_command_that_leaves_its_input_unread():
+    script = "trap 'echo totals; exit 5' INT; sleep 1; echo ready; while :; do sleep 0.1; done"
+    with open("/dev/zero") as endless, subprocess.Popen(
+            [*BARE, "--timeout", "200", "--", "sh", "-c", script], text=True, stdin=endless,
+            stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == "ready\n"
         process.send_signal(signal.SIGTERM)
         assert process.stdout.read() == "totals\n"
@@ -144,6 +145,7 @@ def test_a_guest_plugged_into_a_running_fabric_is_managed_by_its_opensm(guest, t
     ("--sim " + ",".join(["mlx5"] * 16) + " -- true", "at most 15"),
     ("--sim mlx5 --icount --cpus 2 -- true", "single processor"),
     ("--sim mlx5 --hugepages 1024 -- true", "--memory 2240"),
+    ("--sim mlx5 --server here -- true", "--server needs --plug"),
     ("--plug node -- true", "running fabric")])
 def test_bad_usage_gets_one_line(run, words, text):
     [line] = run("ibdk-guest", *words.split(), status=2).stderr.splitlines()

@@ -91,6 +91,12 @@ def test_opensm_takes_arguments_and_can_keep_its_files(run, tmp_path):
     assert "0x0200000000000101" in (tmp_path / "sm" / "guid2lid").read_text()
 
 
+def test_the_dropin_goes_first_even_if_it_is_on_the_path_already(run):
+    script = "LD_LIBRARY_PATH=/elsewhere:$LD_LIBRARY_PATH ibdk-run -- printenv LD_LIBRARY_PATH"
+    first = run(*PRIVATE, "--", "sh", "-c", script).stdout.split(":")[0]
+    assert (Path(first) / "libibumad.so.3").exists()
+
+
 @pytest.mark.parametrize("words, status, message", [
     (["--topology", LAB], 2, "name a command"),
     (["--topology", LAB, "--partitions", "bad.conf", "--", "true"], 2, "needs --opensm"),

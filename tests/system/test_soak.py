@@ -21,6 +21,12 @@ def test_every_transaction_is_accounted_for_through_churn_and_flaps(run, chips):
     assert report["timed_out"] > 0 and report["answered"] > 300_000
 
 
+def test_links_flap_even_if_the_tables_never_rest(run):
+    report = json.loads(run("ibdk-soak", "--count", 20_000, "--churn-every", 1,
+                            "--flap-every", 2000, "--json").stdout)
+    assert report["link_flaps"] >= 2
+
+
 def test_a_seed_gives_the_same_run(run):
     def ends(seed):
         report = json.loads(run("ibdk-soak", "--count", 100_000, "--churn-every", 2000,

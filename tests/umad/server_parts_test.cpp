@@ -69,6 +69,18 @@ TEST_F(ChannelTest, ALongMessageWaitsForItsLastSlot) {
                 ElementsAre(std::byte{1}, std::byte{2}, std::byte{3}));
 }
 
+TEST_F(ChannelTest, ALongMessageThatTheClientGivesUpIsForgotten) {
+    client_queues(1000, 2);
+    server.look();
+    EXPECT_TRUE(server.front().empty());
+
+    client_queues(300, 2);
+    server.look();
+    ASSERT_EQ(server.front().size(), 1U);
+    EXPECT_EQ(server.front()[0].mad.size(), 300U);
+    EXPECT_EQ(server.fault(), nullptr);
+}
+
 TEST_F(ChannelTest, MessagesComeInBurstsWhichALongOneEnds) {
     const auto lengths = [&] {
         server.look();
@@ -195,6 +207,15 @@ TEST_F(DirectoryTest, OneThatOthersCanWriteIsRefused) {
     fs::create_directory(options.path);
     fs::permissions(options.path, fs::perms::all);
     EXPECT_THROW(Directory{options}, Error);
+}
+
+TEST_F(DirectoryTest, OneThatTheGroupCannotEnterIsRefused) {
+    fs::create_directory(options.path);
+    fs::permissions(options.path, fs::perms::owner_all);
+    options.group = ::getegid();
+    EXPECT_THROW(Directory{options}, Error);
+    fs::permissions(options.path, fs::perms::owner_all | fs::perms::group_exec);
+    EXPECT_NO_THROW(Directory{options});
 }
 
 TEST_F(DirectoryTest, ItsPathMayBeLongerThanASocketAddress) {

@@ -5,21 +5,9 @@
 #include <ibdk/device.hpp>
 
 #include "apps/bench/messages/workload.hpp"
-
-#include <malloc.h>
-#include <rte_malloc.h>
+#include "apps/common/allocated_bytes.hpp"
 
 namespace ibdk::bench {
-
-/// What the process has taken from the C library's heap and from DPDK's.
-inline std::size_t allocated_bytes() {
-    const struct mallinfo2 heap = mallinfo2();
-    std::size_t bytes = heap.uordblks + heap.hblkhd;
-    for (int node = 0; node < RTE_MAX_NUMA_NODES; ++node)
-        if (rte_malloc_socket_stats stats{}; rte_malloc_get_socket_stats(node, &stats) == 0)
-            bytes += stats.heap_allocsz_bytes;
-    return bytes;
-}
 
 struct QueueOptions {
     std::uint32_t pairs = 1;
@@ -97,14 +85,14 @@ public:
         const auto share = [&](std::uint32_t messages) {
             return std::max(queues.depth, (messages / burst_ + pairs - 1) / pairs * burst_);
         };
-        const std::size_t before = allocated_bytes();
+        const std::size_t before = app::allocated_bytes();
         for (std::uint32_t pair = 0; pair < pairs; ++pair) {
             near_.add_qp(workload, share(workload.window), 1);
             far_.add_qp(workload, 1, share(workload.count + workload.window));
         }
         near_.connect(workload, far_);
         far_.connect(workload, near_);
-        bytes_per_qp_ = (allocated_bytes() - before) / (std::size_t{2} * pairs);
+        bytes_per_qp_ = (app::allocated_bytes() - before) / (std::size_t{2} * pairs);
         describe(workload);
     }
 

@@ -136,22 +136,17 @@ int OpenPort::send(const ib_user_mad& message, std::size_t length) noexcept {
     Ring& ring = channel_->to_server;
     ClientCursor& cursor = channel_->sending;
     const Lock lock(cursor.mutex);
-    // A process that shared the port died in the middle of a message, which cannot be finished.
-    if (cursor.unfinished != 0)
-        return EIO;
     std::uint32_t index = ring.produced.load(std::memory_order_relaxed);
     for (std::size_t at = 0; at < length; at += slot_payload) {
         if (index - cursor.server_index >= ring_slots) {
-            if (const int error = wait_for_room(at == 0))
+            if (const int error = wait_for_room())
                 return error;
         }
         Slot& slot = ring.at(index);
-        if (at == 0) {
+        if (at == 0)
             slot.header = message;
-            slot.header.length = sizeof message + length;
-        }
+        slot.header.length = at == 0 ? sizeof message + length : 0;
         copy_part(slot.data.data(), message.data + at, length - at);
-        cursor.unfinished = slots_for(length - at) - 1;
         // Sequentially consistent: publishes the slot, and precedes the load of `parked`.
         ring.produced.store(++index);
     }
@@ -160,7 +155,7 @@ int OpenPort::send(const ib_user_mad& message, std::size_t length) noexcept {
     return 0;
 }
 
-int OpenPort::wait_for_room(bool may_give_up) noexcept {
+int OpenPort::wait_for_room() noexcept {
     Ring& ring = channel_->to_server;
     std::uint32_t& consumed = channel_->sending.server_index;
     const auto has_room = [&] {
@@ -174,7 +169,7 @@ int OpenPort::wait_for_room(bool may_give_up) noexcept {
     wake_server();
     do {
         const auto waited = steady_clock::now() - start;
-        if (may_give_up && waited > throttle_patience && channel_->throttled.load() != 0)
+        if (waited > throttle_patience && channel_->throttled.load() != 0)
             return ENOBUFS;
         if (waited < spin_time)
             relax();

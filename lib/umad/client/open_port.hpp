@@ -1,6 +1,7 @@
 // The client's end of a Channel.
 #pragma once
 
+#include "lib/umad/channel_memory.hpp"
 #include "lib/umad/client/connection.hpp"
 
 #include <chrono>
@@ -42,7 +43,7 @@ private:
     bool spin_for_message() noexcept;
     int take(ib_user_mad& message, std::size_t& length) noexcept;
     int consume(std::byte* data, std::size_t length) noexcept;
-    int wait_for_room(bool may_give_up) noexcept;
+    int wait_for_room() noexcept;
     void wake_server() noexcept;
     void silence_bell() noexcept;
     /// Returns false if the server has gone.

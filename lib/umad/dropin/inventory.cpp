@@ -1,40 +1,12 @@
 #include "lib/umad/dropin/inventory.hpp"
 
 #include "lib/umad/dropin/entry.hpp"
+#include "lib/wire/link_rate.hpp"
 
 #include <infiniband/verbs.h>
 
 namespace ibdk::umad {
 namespace {
-
-struct Speed {
-    unsigned lane_rate;
-    const char* name;
-};
-
-// The figures of rate_show() in Linux's drivers/infiniband/core/sysfs.c.
-Speed speed_of(const PortRecord& port) noexcept {
-    switch (port.active_speed) {
-    case 2: return {50, "DDR"};
-    case 4: return {100, "QDR"};
-    case 8: return {100, "FDR10"};
-    case 16: return {140, "FDR"};
-    case 32: return {250, "EDR"};
-    case 64: return {500, "HDR"};
-    case 128: return {1000, "NDR"};
-    default: return {25, "SDR"};
-    }
-}
-
-unsigned lanes_of(const PortRecord& port) noexcept {
-    switch (port.active_width) {
-    case 2: return 4;
-    case 4: return 8;
-    case 8: return 12;
-    case 16: return 2;
-    default: return 1;
-    }
-}
 
 /// Higher is better.
 int fitness(const PortRecord& port) noexcept {
@@ -85,13 +57,14 @@ bool has_smi(const PortRecord& port) noexcept {
 }
 
 unsigned link_rate(const PortRecord& port) noexcept {
-    return speed_of(port).lane_rate * lanes_of(port);
+    return wire::speed_of(port.active_speed).lane_rate * wire::lanes_of(port.active_width);
 }
 
 std::string describe_rate(const PortRecord& port) {
     const unsigned rate = link_rate(port);
     return std::to_string(rate / 10) + (rate % 10 != 0 ? ".5" : "") + " Gb/sec (" +
-           std::to_string(lanes_of(port)) + "X " + speed_of(port).name + ")\n";
+           std::to_string(wire::lanes_of(port.active_width)) + "X " +
+           wire::speed_of(port.active_speed).name + ")\n";
 }
 
 }  // namespace ibdk::umad

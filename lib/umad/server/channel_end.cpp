@@ -55,7 +55,7 @@ std::span<const ChannelEnd::Message> ChannelEnd::front() {
         long_mad_ = std::vector<std::byte>();
     while (read_ != available_ && count_ < burst_size && fault_ == nullptr) {
         const Slot& slot = channel_->to_server.at(read_++);
-        if (missing_ == 0)
+        if (missing_ == 0 || slot.header.length != 0)
             begin_message(slot);
         if (missing_ != 0) {
             continue_long_message(slot);
@@ -67,6 +67,9 @@ std::span<const ChannelEnd::Message> ChannelEnd::front() {
 }
 
 void ChannelEnd::begin_message(const Slot& slot) {
+    // The client may have given up a long one.
+    missing_ = 0;
+    long_mad_.clear();
     Message& message = burst_[count_];
     message.header = slot.header;
     // Keeps the compiler from reading the shared header again in place of the copy.

@@ -1,6 +1,7 @@
 // The server's end of a Channel.
 #pragma once
 
+#include "lib/umad/channel_memory.hpp"
 #include "lib/umad/socket.hpp"
 
 #include <deque>

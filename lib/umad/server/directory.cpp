@@ -71,6 +71,11 @@ void Directory::claim() {
     }
     if (created_)
         restrict_access(".", S_IRWXU);
+    else if (group_ && (status.st_mode & (status.st_gid == *group_ ? S_IXGRP : S_IXOTH)) == 0)
+        fail(std::errc::permission_denied,
+             "the group's members cannot enter {0}: remove it, or run `chgrp {1} {0}` and "
+             "`chmod g+rx {0}`",
+             path_, *group_);
 }
 
 void Directory::clean_up() noexcept {

@@ -29,14 +29,14 @@ void Watcher::remove(Id id) noexcept {
         ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, watch.mapped().descriptor, nullptr);
 }
 
-std::size_t Watcher::dispatch(Clock::Duration timeout) {
+void Watcher::dispatch(Clock::Duration timeout) {
     using namespace std::chrono_literals;
     if (timeout > 0ns && timeout < 1ms) {
         // epoll_wait() counts in milliseconds, which is long for an adapter that must be polled.
         pollfd all{epoll_.get(), POLLIN};
         const timespec limit{timeout / 1s, (timeout % 1s).count()};
         if (::ppoll(&all, 1, &limit, nullptr) <= 0)
-            return 0;
+            return;
     }
     std::array<epoll_event, 64> events;
     const int timeout_ms = std::clamp<Clock::Duration>(timeout, 0ns, 24h) / 1ms;
@@ -52,7 +52,6 @@ std::size_t Watcher::dispatch(Clock::Duration timeout) {
             }
         }
     }
-    return count;
 }
 
 }  // namespace ibdk::umad

@@ -25,10 +25,10 @@ public:
     /// Call it while the descriptor is still open.
     void remove(Id id) noexcept;
 
-    /// Waits up to `timeout`, or until a signal comes, and returns how many handlers it called.
+    /// Waits up to `timeout`, or until a signal comes, and calls handlers.
     /// Those of descriptors that hung up come first, so what a departed client held is free for
     /// a request that followed.
-    std::size_t dispatch(Clock::Duration timeout);
+    void dispatch(Clock::Duration timeout);
 
 private:
     struct Watch {

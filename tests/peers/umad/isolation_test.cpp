@@ -117,6 +117,22 @@ TEST(Served, AClientThatNeverReadsIsHeldBackAndLosesNothing) {
     EXPECT_TRUE(query_switch(port, agent, 10, 1));
 }
 
+TEST(Served, AClientThatIsHeldBackInTheMiddleOfAMessageGivesItUp) {
+    const Port port("mlx5_0");
+    const int agent = port.add_agent(UMAD_CLASS_SUBN_DIRECTED_ROUTE);
+    // Just more answers than the ring and the server's 64 MiB hold, so the other ring has room.
+    constexpr std::uint32_t count = 256 + (64 << 20) / 320 + 10;
+    for (std::uint32_t tid = 0; tid < count; ++tid)
+        ASSERT_EQ(port.send(agent, node_info_query(tid, {1})), 0);
+    const Buffer large = vendor_mad(lid_of("mlx5_1"), 1, UMAD_METHOD_SEND, 64 << 20);
+    EXPECT_NE(port.send(port.add_agent(vendor_class), large, 0), 0);
+    EXPECT_EQ(errno, ENOBUFS);
+
+    for (std::uint32_t tid = 0; tid < count; ++tid)
+        ASSERT_EQ(port.next().tid(), tid);
+    EXPECT_TRUE(query_switch(port, agent, 10, 1));
+}
+
 TEST(Served, ClientsThatWaitForASilentPeerLeaveRoomForOthers) {
     const Port silent("mlx5_1");
     silent.add_agent(vendor_class, {UMAD_METHOD_GET});
