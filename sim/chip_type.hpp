@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,5 +53,15 @@ struct ChipChoice {
 /// Reads "CHIP" or "CHIP:PROFILE"; an empty name is the default chip. Throws Error.
 ChipChoice choose_chip(std::string_view name);
 std::vector<std::string> chip_names();
+
+/// For ChipType::profiles.
+template <class Profile>
+std::vector<std::string> names_of(std::span<const Profile> profiles) {
+    std::vector<std::string> names;
+    names.reserve(profiles.size());
+    for (const Profile& profile : profiles)
+        names.emplace_back(profile.name);
+    return names;
+}
 
 }  // namespace ibdk::sim

@@ -2,7 +2,7 @@
 
 #include "lib/base/fail.hpp"
 #include "sim/console_arguments.hpp"
-#include "sim/fabric/cable_handshake.hpp"
+#include "sim/fabric/adapter_node.hpp"
 #include "sim/fabric/drop_reasons.hpp"
 #include "sim/fabric/fabric.hpp"
 #include "sim/text.hpp"
@@ -57,7 +57,7 @@ ConsoleOutput list_nodes(Fabric& fabric, ConsoleArguments& arguments) {
             {guid_cell(*node), std::string(types[raw(node->info().get(wire::NodeInfo::node_type))]),
              number(node->port_count()),
              addressed != node->ports().end() ? number(raw(addressed->lid())) : Cell{},
-             !node->is_switch() && is_taken(fabric.host(node->id())), node->muted, label(*node)});
+             !node->is_switch() && fabric.host(node->id()).is_taken(), node->muted, label(*node)});
     }
     return table;
 }

@@ -1,8 +1,8 @@
 #include "sim/core.hpp"
 
 #include "lib/base/fail.hpp"
+#include "sim/fabric/adapter_node.hpp"
 #include "sim/fabric/cable.hpp"
-#include "sim/fabric/cable_handshake.hpp"
 #include "sim/fabric/fabric.hpp"
 #include "sim/pci/chip.hpp"
 
@@ -52,7 +52,7 @@ Core::~Core() {
 Chip& Core::attach(NodeId host, std::string_view chip) {
     const FabricAccess fabric(*this);
     AdapterNode& node = fabric->host(host);
-    if (is_taken(node))
+    if (node.is_taken())
         fail(std::errc::device_or_resource_busy, "the host \"{}\" is in use", label(node));
     const auto listed = choices_.find(host);
     const ChipChoice choice =

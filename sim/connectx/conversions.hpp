@@ -2,7 +2,6 @@
 #pragma once
 
 #include "lib/connectx/codes.hpp"
-#include "lib/connectx/segments.hpp"
 #include "lib/transport/config.hpp"
 #include "lib/transport/host.hpp"
 #include "lib/wire/packet.hpp"
@@ -61,60 +60,6 @@ inline std::optional<DropReason> reason_of(transport::Verdict verdict,
         return std::nullopt;
     default: return std::nullopt;
     }
-}
-
-/// For the opcodes that both chips have.
-inline std::optional<transport::Verb> common_verb_of(connectx::SendOpcode opcode) noexcept {
-    using connectx::SendOpcode;
-    using transport::Verb;
-    switch (opcode) {
-    case SendOpcode::send: return Verb::send;
-    case SendOpcode::send_imm: return Verb::send_with_imm;
-    case SendOpcode::send_inval: return Verb::send_with_invalidate;
-    case SendOpcode::rdma_write: return Verb::write;
-    case SendOpcode::rdma_write_imm: return Verb::write_with_imm;
-    case SendOpcode::rdma_read: return Verb::read;
-    case SendOpcode::atomic_cs: return Verb::compare_swap;
-    case SendOpcode::atomic_fa: return Verb::fetch_add;
-    case SendOpcode::atomic_masked_cs: return Verb::masked_compare_swap;
-    case SendOpcode::atomic_masked_fa: return Verb::masked_fetch_add;
-    case SendOpcode::nop: return Verb::local;
-    default: return std::nullopt;
-    }
-}
-
-/// Decodes the remote address and the operands, if the verb has them, from segment `next` of a
-/// WQE whose at<Segment>(number) gives its segments. Returns where the data starts.
-template <class Wqe>
-unsigned decode_remote(const Wqe& wqe, unsigned next, transport::SendWork& work) noexcept {
-    using connectx::AtomicSegment;
-    using connectx::RemoteAddressSegment;
-    using transport::Verb;
-    if (work.verb == Verb::send_with_invalidate)
-        work.rkey = work.imm_data;
-    if (work.verb < Verb::write)
-        return next;
-    const RemoteAddressSegment& remote = wqe.template at<RemoteAddressSegment>(next++);
-    work.remote_addr = remote.get(RemoteAddressSegment::raddr);
-    work.rkey = remote.get(RemoteAddressSegment::rkey);
-    if (!is_atomic(work.verb))
-        return next;
-
-    const AtomicSegment& operands = wqe.template at<AtomicSegment>(next++);
-    if (work.verb == Verb::fetch_add || work.verb == Verb::masked_fetch_add) {
-        work.atomic.compare_add = operands.get(AtomicSegment::swap_add);
-        if (work.verb == Verb::masked_fetch_add)
-            work.atomic.compare_add_mask = operands.get(AtomicSegment::compare);
-        return next;
-    }
-    work.atomic.swap = operands.get(AtomicSegment::swap_add);
-    work.atomic.compare_add = operands.get(AtomicSegment::compare);
-    if (work.verb == Verb::masked_compare_swap) {
-        const AtomicSegment& masks = wqe.template at<AtomicSegment>(next++);
-        work.atomic.swap_mask = masks.get(AtomicSegment::swap_add);
-        work.atomic.compare_add_mask = masks.get(AtomicSegment::compare);
-    }
-    return next;
 }
 
 inline void renew(transport::PortView& view, const NodePort& port) {

@@ -1,1 +1,1 @@
-sim_parts += {'connectx': files('receive_counter.cpp', 'refusal.cpp')}
+sim_parts += {'connectx': files('cq_counter.cpp', 'receive_counter.cpp', 'refusal.cpp')}

@@ -3,18 +3,9 @@
 #include "sim/fabric/fabric.hpp"
 #include "sim/fabric/traps.hpp"
 
+#include <algorithm>
+
 namespace ibdk::sim {
-namespace {
-
-namespace capability = wire::port_capability;
-
-/// The bits that say what software runs on the host.
-constexpr std::uint32_t host_capabilities =
-    capability::is_sm | capability::sm_disabled | capability::communication_management |
-    capability::snmp_tunneling | capability::device_management | capability::vendor_class |
-    capability::boot_management;
-
-}  // namespace
 
 AdapterNode::AdapterNode(Fabric& fabric, NodeId id, const NodeSpec& spec)
     : Node(fabric, id, spec), pool_(fabric.pool()) {}
@@ -69,6 +60,12 @@ void AdapterNode::port_changed(NodePort& port, PortChange change) noexcept {
         client_->port_changed(port, change);
     else if (omni_path_client_ != nullptr)
         omni_path_client_->cable_changed(port.peer != nullptr);
+}
+
+bool AdapterNode::is_taken() noexcept {
+    return has_client() || std::ranges::any_of(ports(), [](const NodePort& port) {
+               return port.link != nullptr && port.link->proxy == &port;
+           });
 }
 
 }  // namespace ibdk::sim

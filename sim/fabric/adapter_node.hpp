@@ -45,9 +45,17 @@ class AdapterNode final : public Node {
 public:
     /// Entries in the P_Key table of each port.
     static constexpr std::size_t pkey_capacity = 128;
+    /// The bits of a capability mask that say what software runs on the host.
+    static constexpr std::uint32_t host_capabilities =
+        wire::port_capability::is_sm | wire::port_capability::sm_disabled |
+        wire::port_capability::communication_management | wire::port_capability::snmp_tunneling |
+        wire::port_capability::device_management | wire::port_capability::vendor_class |
+        wire::port_capability::boot_management;
 
     AdapterNode(Fabric& fabric, NodeId id, const NodeSpec& spec);
 
+    /// Whether a chip of this process, or another process, has the host.
+    bool is_taken() noexcept;
     void attach(NodeClient& client) noexcept { client_ = &client; }
     void attach(OmniPathClient& client) noexcept { omni_path_client_ = &client; }
     /// Also restores the capability masks.

@@ -80,7 +80,7 @@ bool has_extended_link(Node& node) noexcept {
 AdapterNode& choose_host(Fabric& fabric, std::string_view name) {
     if (!name.empty()) {
         AdapterNode& host = fabric.host(fabric.find_node(name).id());
-        if (is_taken(host))
+        if (host.is_taken())
             reject("the host \"{}\" is in use: name another", label(host));
         if (has_extended_link(host))
             reject("the host \"{}\" is cabled straight to one that another process has",
@@ -90,7 +90,7 @@ AdapterNode& choose_host(Fabric& fabric, std::string_view name) {
     const auto nodes = fabric.nodes();
     for (std::size_t i = 0; i < nodes.size(); ++i) {
         Node& node = *nodes[(fabric.default_node() + i) % nodes.size()];
-        if (!node.is_switch() && !is_taken(fabric.host(node.id())) && !has_extended_link(node))
+        if (!node.is_switch() && !fabric.host(node.id()).is_taken() && !has_extended_link(node))
             return fabric.host(node.id());
     }
     reject("every host of the fabric is in use");
@@ -152,12 +152,6 @@ AdapterNode* grant_host(Fabric& fabric, CableChannel& channel, const CableChanne
             {Kind::refusal, 0, std::as_bytes(std::span(std::string_view(error.what())))});
         return nullptr;
     }
-}
-
-bool is_taken(AdapterNode& host) noexcept {
-    return host.has_client() || std::ranges::any_of(host.ports(), [](const NodePort& port) {
-               return port.link != nullptr && port.link->proxy == &port;
-           });
 }
 
 }  // namespace ibdk::sim

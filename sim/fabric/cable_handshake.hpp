@@ -23,7 +23,4 @@ GrantedHost request_host(const std::string& socket, const std::string& name);
 /// Answers the first record of a channel. Returns the host, or null if it has refused.
 AdapterNode* grant_host(Fabric& fabric, CableChannel& channel, const CableChannel::Record& hello);
 
-/// Whether a chip of this process, or another process, has the host.
-bool is_taken(AdapterNode& host) noexcept;
-
 }  // namespace ibdk::sim

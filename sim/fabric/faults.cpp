@@ -78,7 +78,11 @@ void Fabric::cross_with_faults(NodePort& out, PacketPtr packet) noexcept {
         return drop(in, DropReason::injected_loss, packet->wire());
 
     // The copy is made first, so that each of the two has its own fate.
-    PacketPtr duplicate = random() < faults.duplication ? pool_.copy(*packet) : nullptr;
+    PacketPtr duplicate;
+    if (random() < faults.duplication && packet->may_duplicate) {
+        duplicate = pool_.copy(*packet);
+        duplicate->may_duplicate = false;
+    }
     for (PacketPtr* each : {&packet, &duplicate}) {
         if (!*each)
             continue;
@@ -87,10 +91,12 @@ void Fabric::cross_with_faults(NodePort& out, PacketPtr packet) noexcept {
             (*each)->bytes[bit / 8] ^= std::byte{1} << bit % 8;
             (*each)->suspect = true;
         }
-        if (random() >= faults.delay) {
+        if (random() >= faults.delay || !(*each)->may_delay) {
             reach(in, std::move(*each));
             continue;
         }
+        // After each delay a multicast may be replicated anew.
+        (*each)->may_delay = !is_multicast((*each)->lrh().get(wire::Lrh::dlid));
         after(scaled(faults.longest_delay, random()),
               [this, &in, held = std::make_shared<PacketPtr>(std::move(*each))] {
                   replicas_ = 0;

@@ -48,14 +48,11 @@ void Fabric::send(NodePort& source, PacketPtr packet) noexcept {
     if (!train_.carries(source, *packet))
         return launch(source, std::move(packet));
     wire::seal(packet->wire());
-    const unsigned dwords = packet->size / 4;
     NodePort* in = nullptr;
     for (NodePort* out : train_.way()) {
         in = out->peer;
-        ++out->traffic.xmit_packets;
-        ++in->traffic.rcv_packets;
-        out->traffic.xmit_dwords += dwords;
-        in->traffic.rcv_dwords += dwords;
+        count_sent(*out, *packet);
+        count_received(*in, *packet);
     }
     enqueue(*in, std::move(packet));
 }

@@ -15,7 +15,7 @@ class Node;
 struct Link;
 struct PortRecords;
 
-/// The fabric changes it, under the simulation's lock; a chip only reads it.
+/// The fabric changes it, under the simulation's lock; a chip writes only what its firmware owns.
 struct NodePort {
     /// Entries in the GUID table of an adapter's port or a switch's port 0.
     static constexpr std::size_t guid_capacity = wire::GuidBlock::entries;

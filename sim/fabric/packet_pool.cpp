@@ -12,6 +12,8 @@ PacketPtr PacketPool::copy(const Packet& original) noexcept {
     packet->size = original.size;
     packet->hops = original.hops;
     packet->suspect = original.suspect;
+    packet->may_duplicate = original.may_duplicate;
+    packet->may_delay = original.may_delay;
     packet->omni_path = original.omni_path;
     std::memcpy(packet->bytes.data(), original.bytes.data(), original.size);
     return packet;

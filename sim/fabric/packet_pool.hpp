@@ -36,6 +36,9 @@ struct Packet {
     /// Set once the bytes may differ from those that were sealed: after a fault, or on coming
     /// from another process. Only then can a CRC be wrong, so only then is it checked.
     bool suspect = false;
+    // In a routing loop, faults would otherwise multiply a packet without bound.
+    bool may_duplicate = true;
+    bool may_delay = true;
     OmniPathTag omni_path;
     alignas(64) std::array<std::byte, wire::opa::max_packet_size + wire::vcrc_size> bytes;
 };
@@ -61,6 +64,7 @@ public:
         Packet* packet = std::exchange(free_, free_->next);
         packet->hops = 0;
         packet->suspect = false;
+        packet->may_duplicate = packet->may_delay = true;
         packet->omni_path.present = false;
         return PacketPtr(packet);
     }

@@ -1,4 +1,4 @@
-// A stand-in for a subnet manager, for tests. It looks at the fabric instead of discovering it,
+// A stand-in for a subnet manager. It looks at the fabric instead of discovering it,
 // but changes it only through the nodes' agents. See Simulation for what each function does.
 #pragma once
 

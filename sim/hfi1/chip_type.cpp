@@ -6,10 +6,7 @@ namespace ibdk::sim::hfi1 {
 namespace {
 
 std::vector<std::string> list_profiles() {
-    std::vector<std::string> names;
-    for (const Profile& profile : profiles())
-        names.emplace_back(profile.name);
-    return names;
+    return names_of(profiles());
 }
 
 AdapterTraits traits_of(std::string_view name) {

@@ -6,7 +6,7 @@
 
 namespace ibdk::sim::hfi1 {
 
-/// Serves the commands that only move data. Those about the link are the Link's.
+/// Serves the commands that only move data. Those about the link are the Port's.
 class Dc8051 {
 public:
     struct Command {

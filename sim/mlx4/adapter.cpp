@@ -79,11 +79,13 @@ private:
             violation(rule::bad_register, "a UAR was read, at {:#x}", offset);
         else if (offset >= hw::bar0::hcr && offset + value.size() <= hw::bar0::hcr + Hcr::size)
             std::memcpy(value.data(), &hcr_.bytes()[offset - hw::bar0::hcr], value.size());
+        else if (value.size() != 4)
+            return;
         else if (offset == hw::bar0::owner)
             wire::store_be32(value.data(), std::exchange(owned_, true));
         else if (offset == hw::bar0::semaphore)
             wire::store_be32(value.data(), std::exchange(semaphore_held_, true));
-        else if (offset == error_buffer && value.size() == 4)
+        else if (offset == error_buffer)
             wire::store_be32(value.data(), crashed());
     }
 

@@ -29,25 +29,7 @@ void give_back(Table& table, std::string_view kind, std::uint32_t number) {
     table.erase(number);
 }
 
-Iova checked_mailbox(std::uint64_t address) {
-    if (address % hw::mailbox_size != 0)
-        refuse_as_violation(rule::command_malformed, Status::bad_parameter,
-                            "the mailbox at {:#x} is misaligned", address);
-    return Iova{address};
-}
-
 }  // namespace
-
-std::span<const std::byte> Request::mailbox() const {
-    const std::byte* bytes = dma_.readable(checked_mailbox(immediate()));
-    require(bytes != nullptr, "the input mailbox cannot be read");
-    return {bytes, hw::mailbox_size};
-}
-
-void Request::reply(std::span<const std::byte> bytes) const {
-    require(dma_.write(checked_mailbox(hcr_.get(hw::Hcr::out_param)), bytes),
-            "the output mailbox cannot be written");
-}
 
 const std::shared_ptr<Cq>& Hca::cq(std::uint32_t number) const {
     return existing(cqs, "CQ", number);

@@ -3,36 +3,11 @@
 
 #include "sim/mlx4/ports.hpp"
 #include "sim/mlx4/qp.hpp"
+#include "sim/mlx4/request.hpp"
 
 #include <algorithm>
 
 namespace ibdk::sim::mlx4 {
-
-/// One command. Each side is a mailbox or an immediate value, as its opcode says.
-class Request {
-public:
-    Request(Dma& dma, const hw::Hcr& hcr) noexcept : dma_(dma), hcr_(hcr) {}
-
-    hw::Command opcode() const noexcept { return hcr_.get(hw::Hcr::opcode); }
-    std::uint8_t op_modifier() const noexcept { return hcr_.get(hw::Hcr::op_modifier); }
-    std::uint32_t modifier() const noexcept { return hcr_.get(hw::Hcr::in_modifier); }
-    std::uint64_t immediate() const noexcept { return hcr_.get(hw::Hcr::in_param); }
-
-    // These refuse the command if the mailbox is misaligned or out of reach.
-    std::span<const std::byte> mailbox() const;
-    void reply(std::span<const std::byte> bytes) const;
-
-    template <class Layout>
-    Layout in() const {
-        return Layout::at(mailbox().data());
-    }
-
-    std::optional<std::uint64_t> result;
-
-private:
-    Dma& dma_;
-    const hw::Hcr& hcr_;
-};
 
 class Hca {
 public:
@@ -63,6 +38,7 @@ public:
     void wake(std::uint32_t qpn) noexcept { ready_.push_back(qpn); }
     bool step(Clock::Duration time) noexcept;
     Clock::Duration next_timer() const noexcept;
+    /// In doorbells.cpp.
     void write_bar2(std::size_t offset, std::span<const std::byte> value) noexcept;
 
     Chip& chip;

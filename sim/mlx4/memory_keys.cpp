@@ -1,5 +1,7 @@
 #include "sim/mlx4/memory_keys.hpp"
 
+#include "sim/connectx/wqe_parts.hpp"
+
 #include <algorithm>
 #include <bit>
 
@@ -7,7 +9,6 @@ namespace ibdk::sim::mlx4 {
 namespace {
 
 using connectx::DataSegment;
-using connectx::InlineHeader;
 using hw::FmrSegment;
 using hw::MptEntry;
 
@@ -34,17 +35,6 @@ KeyAccess access_of(const DataSegment& segment, KeyUser user, Right right,
 }
 
 }  // namespace
-
-Piece::Piece(const Wqe& wqe, unsigned segment) noexcept
-    : is_inline(wqe.at<InlineHeader>(segment).get(InlineHeader::is_inline)) {
-    if (is_inline) {
-        length = wqe.at<InlineHeader>(segment).get(InlineHeader::byte_count);
-        segments = (InlineHeader::size + length - 1) / connectx::segment_size + 1;
-    } else {
-        const std::uint32_t count = wqe.at<DataSegment>(segment).get(DataSegment::byte_count);
-        length = count != 0 ? count : 1U << 31;
-    }
-}
 
 void MemoryKeys::create(std::uint32_t index, const MptEntry& entry) {
     icm_.admit(Kind::mpt, index);
@@ -139,45 +129,22 @@ bool MemoryKeys::write(const KeyAccess& access, std::span<const std::byte> data)
 
 ibv_wc_status MemoryKeys::gather(const Wqe& wqe, KeyUser user, std::uint64_t offset,
                                  std::span<std::byte> out) noexcept {
-    for (unsigned next = wqe.first_data; next < wqe.segments && !out.empty();) {
-        const Piece piece(wqe, next);
-        if (next + piece.segments > wqe.segments)
-            break;
-        if (offset < piece.length) {
-            const auto part = out.first(std::min<std::uint64_t>(out.size(), piece.length - offset));
-            if (piece.is_inline)
-                std::memcpy(part.data(),
-                            wqe.bytes + next * connectx::segment_size + InlineHeader::size + offset,
-                            part.size());
-            else if (!read(access_of(wqe.at<DataSegment>(next), user, Right::local_read, offset),
-                           part))
-                return IBV_WC_LOC_PROT_ERR;
-            out = out.subspan(part.size());
-        }
-        offset -= std::min(offset, piece.length);
-        next += piece.segments;
-    }
-    return out.empty() ? IBV_WC_SUCCESS : IBV_WC_LOC_LEN_ERR;
+    const DataSegments list{wqe.bytes, wqe.first_data, wqe.segments};
+    return list.gather(offset, out, [&](unsigned number, std::uint64_t at, auto part) {
+        return read(access_of(list.at(number), user, Right::local_read, at), part);
+    });
 }
 
 ibv_wc_status MemoryKeys::scatter(const Wqe& wqe, KeyUser user, std::uint64_t offset,
                                   std::span<const std::byte> data) noexcept {
-    for (unsigned next = wqe.first_data; next < wqe.segments && !data.empty(); ++next) {
-        const auto& segment = wqe.at<DataSegment>(next);
-        if (segment.get(DataSegment::lkey) == connectx::invalid_lkey)
-            break;
-        // rdma-core writes an empty entry as inline data of no bytes.
-        const Piece piece(wqe, next);
-        if (offset < piece.length) {
-            const auto part =
-                data.first(std::min<std::uint64_t>(data.size(), piece.length - offset));
-            if (!write(access_of(segment, user, Right::local_write, offset), part))
-                return IBV_WC_LOC_PROT_ERR;
-            data = data.subspan(part.size());
-        }
-        offset -= std::min(offset, piece.length);
-    }
-    return data.empty() ? IBV_WC_SUCCESS : IBV_WC_LOC_LEN_ERR;
+    const DataSegments list{wqe.bytes, wqe.first_data, wqe.segments};
+    // rdma-core writes an empty entry as inline data of no bytes.
+    const auto size_of = [](const DataSegment& segment) { return Piece(segment).length; };
+    return list.scatter(offset, data.size(), size_of,
+                        [&](unsigned number, std::uint64_t at, std::size_t done, std::size_t part) {
+                            return write(access_of(list.at(number), user, Right::local_write, at),
+                                         data.subspan(done, part));
+                        });
 }
 
 bool MemoryKeys::fast_register(KeyUser user, const FmrSegment& segment) noexcept {

@@ -35,15 +35,6 @@ struct Wqe {
     unsigned segments = 0;
 };
 
-/// One data segment, or one run of inline data.
-struct Piece {
-    Piece(const Wqe& wqe, unsigned segment) noexcept;
-
-    bool is_inline = false;
-    std::uint64_t length = 0;
-    unsigned segments = 1;
-};
-
 /// A failed access touches nothing outside the key's range.
 class MemoryKeys {
 public:

@@ -1,6 +1,9 @@
 sim_parts += {'mlx4': files(
     'adapter.cpp',
     'commands.cpp',
+    'cq.cpp',
+    'doorbells.cpp',
+    'event_queues.cpp',
     'firmware.cpp',
     'hca.cpp',
     'icm.cpp',
@@ -8,6 +11,8 @@ sim_parts += {'mlx4': files(
     'ports.cpp',
     'qp.cpp',
     'qp_transitions.cpp',
-    'queues.cpp',
+    'request.cpp',
+    'ring_memory.cpp',
     'send_ring.cpp',
+    'srq.cpp',
 )}

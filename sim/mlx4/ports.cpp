@@ -1,6 +1,7 @@
 #include "sim/mlx4/ports.hpp"
 
 #include "sim/connectx/conversions.hpp"
+#include "sim/connectx/qp_rules.hpp"
 #include "sim/fabric/mad_packet.hpp"
 #include "sim/mlx4/hca.hpp"
 
@@ -89,10 +90,7 @@ void Ports::send(std::uint8_t port, std::span<std::byte> packet, std::uint32_t s
 void Ports::receive(const NodePort& port, const wire::PacketView& packet) noexcept {
     if (port.number > most || !ports_[port.number - 1].open)
         return hca_.node.answer(port.number, packet);
-    const wire::Grh* grh = packet.grh();
-    if (packet.bth().get(wire::Bth::dest_qpn) != multicast_qpn &&
-        (is_multicast(packet.lrh().get(wire::Lrh::dlid)) ||
-         (grh != nullptr && !port.match_gid((*grh)[wire::Grh::dgid]))))
+    if (packet.bth().get(wire::Bth::dest_qpn) != multicast_qpn && is_misaddressed(port, packet))
         return hca_.node.drop(port.number, DropReason::wrong_lid, packet);
     deliver(port.number, packet, from_the_wire);
 }

@@ -33,7 +33,8 @@ public:
     void changed(const NodePort& port, PortChange change) noexcept;
     /// Puts the trap on QP0, from LID 0, if that QP can take it.
     bool take_trap(const NodePort& port, Node::ConstMad trap) noexcept;
-    /// Delivers what was looped back, and reports new SL-to-VL tables. Returns whether it did.
+    /// Delivers what was looped back, and reports new SL-to-VL tables. Returns whether any was
+    /// looped.
     bool step() noexcept;
     bool busy() const noexcept { return !looped_.empty(); }
 

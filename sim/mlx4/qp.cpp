@@ -1,6 +1,7 @@
 #include "sim/mlx4/qp.hpp"
 
 #include "sim/connectx/conversions.hpp"
+#include "sim/connectx/qp_rules.hpp"
 #include "sim/mlx4/hca.hpp"
 
 #include <algorithm>
@@ -19,8 +20,6 @@ using transport::RemoteAddress;
 using transport::SendWork;
 using wire::Lrh;
 
-/// The packets that one QP may send before the others have their turn.
-constexpr unsigned packets_per_turn = 64;
 /// Receives come with no doorbell, and in the error state must still be flushed.
 constexpr Clock::Duration flush_interval = std::chrono::microseconds(200);
 
@@ -321,16 +320,7 @@ bool Qp::update_remote(const RemoteAddress& at, const transport::AtomicUpdate& u
                        std::uint64_t& original) noexcept {
     const KeyAccess target{responder(at.srqn), Right::atomic, at.rkey, at.address};
     const bool big_endian = hca_.icm.layout().get(hw::InitHca::big_endian_host);
-    const auto in_host_order = [&](std::uint64_t value) {
-        return big_endian ? be64toh(value) : le64toh(value);
-    };
-    std::uint64_t stored = 0;
-    const auto bytes = std::as_writable_bytes(std::span(&stored, 1));
-    if (!hca_.keys.read(target, bytes))
-        return false;
-    original = in_host_order(stored);
-    stored = in_host_order(update.apply(original));
-    return hca_.keys.write(target, bytes);
+    return update_atomically(hca_.keys, target, big_endian, update, original);
 }
 
 bool Qp::invalidate_remote(std::uint32_t rkey, std::uint32_t srqn) noexcept {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "lib/transport/queue_pair.hpp"
-#include "sim/mlx4/queues.hpp"
 #include "sim/mlx4/send_ring.hpp"
+#include "sim/mlx4/srq.hpp"
 
 namespace ibdk::sim::mlx4 {
 
@@ -15,7 +15,6 @@ public:
     Qp(Hca& hca, std::uint32_t number, const hw::QpContext& context);
 
     std::uint32_t number() const noexcept { return number_; }
-    QpType type() const noexcept { return type_; }
     ibv_qp_state state() const noexcept { return protocol_.state(); }
     std::uint8_t port() const noexcept { return port_; }
     std::uint32_t uar() const noexcept { return context_.get(hw::QpContext::usr_page); }

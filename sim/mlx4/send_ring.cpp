@@ -1,6 +1,7 @@
 #include "sim/mlx4/send_ring.hpp"
 
 #include "sim/connectx/conversions.hpp"
+#include "sim/connectx/wqe_parts.hpp"
 
 #include <algorithm>
 
@@ -35,7 +36,7 @@ void decode_address(const DatagramSegment& segment, SendWork& work) noexcept {
 std::string_view measure(const Wqe& wqe, SendWork& work) noexcept {
     unsigned next = wqe.first_data;
     while (next < wqe.segments) {
-        const Piece piece(wqe, next);
+        const Piece piece(wqe.at<connectx::DataSegment>(next));
         if (next * segment_size % hw::chunk_size + piece.segments * segment_size > hw::chunk_size)
             return "has inline data that crosses a chunk";
         if (piece.is_inline && piece.length != 0 && work.verb >= Verb::read &&

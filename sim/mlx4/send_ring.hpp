@@ -4,6 +4,7 @@
 #include "drivers/mlx4/hw/qp_context.hpp"
 #include "lib/transport/host.hpp"
 #include "sim/mlx4/memory_keys.hpp"
+#include "sim/mlx4/ring_memory.hpp"
 
 #include <bit>
 #include <map>

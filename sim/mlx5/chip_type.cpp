@@ -6,8 +6,7 @@ namespace ibdk::sim::mlx5 {
 namespace {
 
 std::vector<std::string> list_profiles() {
-    const std::vector<std::string_view> names = profile_names();
-    return {names.begin(), names.end()};
+    return names_of(profiles());
 }
 
 AdapterTraits traits_of(std::string_view name) {

@@ -29,12 +29,12 @@ void publish(const Cqe64& cqe, std::byte* entry) noexcept {
 }  // namespace
 
 Cq::Ring::Ring(const Request& request, const CqContext& context)
-    : size(1U << context.get(CqContext::log_cq_size)),
+    : size(checked_ring_size(context.get(CqContext::log_cq_size), limits::log_cq_size,
+                             "the CQ is too large")),
       log_stride(context.get(CqContext::cqe_sz) == 0 ? 6 : 7),
       memory(request, hw::CreateCqIn::size,
              {context.get(CqContext::log_page_size), context.get(CqContext::page_offset),
               std::size_t{size} << log_stride}) {
-    require(size <= 1U << limits::log_cq_size, "the CQ is too large");
     require(context.get(CqContext::cqe_sz) <= 1, "a CQE has 64 or 128 bytes");
 }
 
@@ -47,7 +47,7 @@ Cq::Cq(std::uint32_t number, Chip& chip, EventQueues& events, const ObjectTable<
       uar_(uars.get(context_.get(CqContext::uar_page)).number()),
       eq_(events.table().use(context_.get(CqContext::c_eqn))),
       ring_(request, context_),
-      record_(checked_record_address(context_.get(CqContext::dbr_addr))) {
+      counter_(chip, checked_record_address(context_.get(CqContext::dbr_addr)), number) {
     check_initialized(ring_);
 }
 
@@ -62,30 +62,26 @@ void Cq::check_initialized(const Ring& ring) {
 }
 
 bool Cq::takes_entry() noexcept {
-    return !failed_ && (unconsumed() < ring_.size || has_room() || fail(Failure::overrun));
+    return !failed_ && (counter_.unconsumed() < ring_.size || has_room() || fail(Failure::overrun));
 }
 
 std::byte* Cq::move_window() noexcept {
-    return window_.open(chip_.dma(), ring_.offset(producer_), ring_.entry(producer_),
-                        Dma::page_size);
+    return window_.open(chip_.dma(), ring_.offset(counter_.producer()),
+                        ring_.entry(counter_.producer()), Dma::page_size);
 }
 
 bool Cq::push(Cqe64& cqe) noexcept {
     if (!takes_entry()) [[unlikely]]
         return false;
-    cqe.set(Cqe64::owner, (producer_ & ring_.size) != 0);
-    std::byte* entry = window_.find(chip_.dma(), ring_.offset(producer_), Cqe64::size);
+    cqe.set(Cqe64::owner, (counter_.producer() & ring_.size) != 0);
+    std::byte* entry = window_.find(chip_.dma(), ring_.offset(counter_.producer()), Cqe64::size);
     if (entry == nullptr)
         entry = move_window();
     if (entry == nullptr) [[unlikely]]
         return fail(Failure::access);
     publish(cqe, entry);
-    ++producer_;
-
-    const hw::CqeOpcode opcode = cqe.get(Cqe64::opcode);
-    if (cqe.get(Cqe64::solicited) || opcode >= hw::CqeOpcode::req_err)
-        solicited_end_ = producer_;
-    if (armed_ != Armed::no)
+    counter_.produce(cqe.get(Cqe64::solicited) || cqe.get(Cqe64::opcode) >= hw::CqeOpcode::req_err);
+    if (counter_.armed())
         notify();
     return true;
 }
@@ -97,29 +93,17 @@ bool Cq::push_with_data(Cqe64 cqe, std::span<const std::byte> data) noexcept {
     }
     if (!takes_entry())
         return false;
-    const std::size_t slot = producer_ & (ring_.size - 1);
+    const std::size_t slot = counter_.producer() & (ring_.size - 1);
     if (!chip_.dma().write(ring_.memory.at(slot << ring_.log_stride), data))
         return fail(Failure::access);
     return push(cqe.set(Cqe64::format, hw::CqeFormat::inline_64));
 }
 
-void Cq::read_consumer_index() noexcept {
-    const auto record = chip_.dma().acquire32(record_);
-    if (!record)
-        return;
-    const std::uint32_t index = be32toh(*record) & index_mask;
-    if (((index - consumer_) & index_mask) > unconsumed())
-        chip_.violation(rule::consumer_index_ahead, "CQ {:#x} was told {} after {} completions",
-                        number(), index, producer_);
-    else
-        consumer_ = index;
-}
-
 bool Cq::has_room() noexcept {
     if (context_.get(CqContext::oi))
         return true;
-    read_consumer_index();
-    return unconsumed() < ring_.size;
+    counter_.read_record();
+    return counter_.unconsumed() < ring_.size;
 }
 
 bool Cq::fail(Failure failure) noexcept {
@@ -132,23 +116,13 @@ bool Cq::fail(Failure failure) noexcept {
 }
 
 void Cq::arm(const CqDoorbell& doorbell) noexcept {
-    // Software advances the sequence number with each event that it handles, so a repeated one
-    // means that the latest event is still on its way (inferred from mlx5_cq_arm()).
-    if (doorbell.get(CqDoorbell::sequence) == fired_sequence_)
-        return;
-    armed_sequence_ = doorbell.get(CqDoorbell::sequence);
-    armed_index_ = doorbell.get(CqDoorbell::consumer_index);
-    armed_ = std::max(armed_, doorbell.get(CqDoorbell::solicited_only) ? Armed::for_solicited
-                                                                       : Armed::for_any);
+    counter_.arm(doorbell.get(CqDoorbell::sequence), doorbell.get(CqDoorbell::consumer_index),
+                 doorbell.get(CqDoorbell::solicited_only));
 }
 
 void Cq::notify() noexcept {
-    const std::uint32_t unseen = (producer_ - armed_index_) & index_mask;
-    const bool solicited = producer_ - solicited_end_ < unseen;
-    if (armed_ == Armed::no || unseen == 0 || (armed_ == Armed::for_solicited && !solicited))
+    if (!counter_.take_event())
         return;
-    armed_ = Armed::no;
-    fired_sequence_ = armed_sequence_;
     events_.post(
         *eq_.get(),
         hw::Eqe().set(hw::Eqe::type, hw::EventType::completion).set(hw::Eqe::number, number()));
@@ -158,9 +132,10 @@ void Cq::resize(const Request& request) {
     require(request.op_mod() == ModifyCqIn::resize, "a CQ can only be resized");
     Ring ring(request, request.in<ModifyCqIn>()[ModifyCqIn::context]);
     check_initialized(ring);
-    read_consumer_index();
-    if (unconsumed() >= std::min(ring.size, ring_.size))
-        refuse(Status::too_many_outstanding_cqes, "{} completions are unpolled", unconsumed());
+    counter_.read_record();
+    if (counter_.unconsumed() >= std::min(ring.size, ring_.size))
+        refuse(Status::too_many_outstanding_cqes, "{} completions are unpolled",
+               counter_.unconsumed());
     // Software moves what comes before this marker to the new ring, one place further on.
     Cqe64 marker;
     if (!push(marker.set(Cqe64::opcode, hw::CqeOpcode::resize_cq)))

@@ -43,12 +43,9 @@ private:
         RingMemory memory;
     };
 
-    enum class Armed : std::uint8_t { no, for_solicited, for_any };
     enum class Failure : std::uint8_t { overrun = 1, access = 2 };
 
-    std::uint32_t unconsumed() const noexcept { return (producer_ - consumer_) & index_mask; }
     void check_initialized(const Ring& ring);
-    void read_consumer_index() noexcept;
     bool takes_entry() noexcept;
     [[gnu::noinline]] std::byte* move_window() noexcept;
     [[gnu::noinline]] bool has_room() noexcept;
@@ -61,16 +58,8 @@ private:
     Use<Eq> eq_;
     Ring ring_;
     DmaWindow<std::byte> window_;  // on ring_, by the bytes of its entries
-    Iova record_;
-    std::uint32_t producer_ = 0;
-    std::uint32_t consumer_ = 0;       // as last read from the record
-    std::uint32_t solicited_end_ = 0;  // the producer index after the latest solicited entry
+    mellanox::CqCounter counter_;
     bool failed_ = false;
-
-    Armed armed_ = Armed::no;
-    std::uint32_t armed_index_ = 0;
-    std::uint8_t armed_sequence_ = 0;
-    std::optional<std::uint8_t> fired_sequence_;
 };
 
 }  // namespace ibdk::sim::mlx5

@@ -12,12 +12,12 @@ Eq::Eq(std::uint32_t number, Chip& chip, const ObjectTable<Uar>& uars, const Req
       chip_(chip),
       context_(request.in<hw::CreateEqIn>()[hw::CreateEqIn::context]),
       uar_(uars.get(context_.get(EqContext::uar_page)).number()),
-      size_(1U << context_.get(EqContext::log_eq_size)),
+      size_(checked_ring_size(context_.get(EqContext::log_eq_size), limits::log_eq_size,
+                              "the EQ is too large")),
       memory_(request, hw::CreateEqIn::size,
               {context_.get(EqContext::log_page_size), context_.get(EqContext::page_offset),
                size_ * Eqe::size}),
       event_mask_(request.in<hw::CreateEqIn>().get(hw::CreateEqIn::event_bitmask)) {
-    require(size_ <= 1U << limits::log_eq_size, "the EQ is too large");
     require(context_.get(EqContext::intr) < limits::msix_vectors, "no such MSI-X vector");
     for (std::size_t i = 0; i < size_; ++i) {
         const std::byte* entry = chip_.dma().readable(memory_.at(i * Eqe::size));

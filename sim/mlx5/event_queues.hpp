@@ -2,6 +2,7 @@
 #pragma once
 
 #include "drivers/mlx5/hw/eqe.hpp"
+#include "sim/connectx/cq_counter.hpp"
 #include "sim/mlx5/object_table.hpp"
 #include "sim/mlx5/ring_memory.hpp"
 #include "sim/mlx5/uar.hpp"
@@ -9,8 +10,7 @@
 
 namespace ibdk::sim::mlx5 {
 
-/// The indices of EQs and CQs have 24 bits.
-inline constexpr std::uint32_t index_mask = 0xff'ffff;
+using mellanox::index_mask;
 
 class Eq : public Object {
 public:

@@ -16,6 +16,9 @@ Mkey::Mkey(std::uint32_t number, const ObjectTable<Pd>& pds, const Request& requ
     require(mode != hw::AccessMode::mtt || context.get(MkeyContext::free) ||
                 context.get(MkeyContext::log_page_size) >= hw::log_page_size,
             "the key's pages are smaller than 4 KiB");
+    // A UMR may fill any of them, and the model keeps them in its own memory.
+    require(context.get(MkeyContext::translations_octword_size) <= 1U << 24,
+            "the key has too many translations");
     const std::size_t given =
         request.in<hw::CreateMkeyIn>().get(hw::CreateMkeyIn::translations_octword_actual_size);
     require(given <= context.get(MkeyContext::translations_octword_size),

@@ -13,13 +13,6 @@ using hw::VportIn;
 using hw::VportMessage;
 using wire::MadHeader;
 using wire::PortInfo;
-namespace capability = wire::port_capability;
-
-/// The bits of the capability mask that announce the host's agents.
-constexpr std::uint32_t host_capabilities =
-    capability::is_sm | capability::sm_disabled | capability::communication_management |
-    capability::snmp_tunneling | capability::device_management | capability::vendor_class |
-    capability::boot_management;
 
 void mad_ifc(Hca& hca, Request& request) {
     const auto& in = request.in<hw::MadIfcIn>();
@@ -62,7 +55,7 @@ VportContext describe(const Hca& hca, const NodePort& port) noexcept {
         .set(VportContext::port_guid, port.guid)
         .set(VportContext::node_guid, hca.node.guid())
         .set(VportContext::cap_mask1, info.get(PortInfo::capability_mask))
-        .set(VportContext::cap_mask1_field_select, host_capabilities)
+        .set(VportContext::cap_mask1_field_select, AdapterNode::host_capabilities)
         .set(VportContext::cap_mask2, info.get(PortInfo::capability_mask2))
         .set(VportContext::lid, port.lid())
         .set(VportContext::init_type_reply, info.get(PortInfo::init_type_reply))
@@ -76,7 +69,8 @@ VportContext describe(const Hca& hca, const NodePort& port) noexcept {
 
 void modify_vport(AdapterNode& node, const NodePort& port, const VportContext& context) {
     const std::uint32_t selected = context.get(VportContext::cap_mask1_field_select);
-    require(context.get(VportContext::field_select) == 0 && (selected & ~host_capabilities) == 0,
+    require(context.get(VportContext::field_select) == 0 &&
+                (selected & ~AdapterNode::host_capabilities) == 0,
             "only the host's own capabilities can be changed");
     node.set_capability_mask(port.number, (port.info.get(PortInfo::capability_mask) & ~selected) |
                                               (context.get(VportContext::cap_mask1) & selected));

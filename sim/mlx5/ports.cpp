@@ -1,6 +1,7 @@
 #include "sim/mlx5/ports.hpp"
 
 #include "sim/connectx/conversions.hpp"
+#include "sim/connectx/qp_rules.hpp"
 #include "sim/mlx5/qp.hpp"
 
 #include <algorithm>
@@ -76,9 +77,7 @@ void Ports::deliver(const NodePort& port, const wire::PacketView& packet) noexce
     const Qpn qpn = packet.bth().get(wire::Bth::dest_qpn);
     if (qpn == multicast_qpn) [[unlikely]]
         return deliver_multicast(port.number, packet, nobody);
-    const wire::Grh* grh = packet.grh();
-    if (is_multicast(packet.lrh().get(wire::Lrh::dlid)) ||
-        (grh != nullptr && !port.match_gid((*grh)[wire::Grh::dgid]))) [[unlikely]]
+    if (is_misaddressed(port, packet)) [[unlikely]]
         return node_.drop(port.number, DropReason::wrong_lid, packet);
 
     if (qpn <= gsi_qpn) {

@@ -1,7 +1,6 @@
 #include "sim/mlx5/profile.hpp"
 
-#include "lib/base/fail.hpp"
-
+#include <algorithm>
 #include <array>
 
 namespace ibdk::sim::mlx5 {
@@ -37,25 +36,9 @@ std::span<const Profile> profiles() noexcept {
     return all_profiles;
 }
 
-std::vector<std::string_view> profile_names() {
-    std::vector<std::string_view> names;
-    names.reserve(all_profiles.size());
-    for (const Profile& profile : all_profiles)
-        names.push_back(profile.name);
-    return names;
-}
-
-const Profile& find_profile(std::string_view name) {
-    if (name.empty())
-        return all_profiles.front();
-    std::string known;
-    for (const Profile& profile : all_profiles) {
-        if (profile.name == name)
-            return profile;
-        known += known.empty() ? "" : ", ";
-        known += profile.name;
-    }
-    reject("mlx5 has no profile '{}'; choose one of {}", name, known);
+const Profile& find_profile(std::string_view name) noexcept {
+    const auto* found = std::ranges::find(all_profiles, name, &Profile::name);
+    return found != all_profiles.end() ? *found : all_profiles.front();
 }
 
 }  // namespace ibdk::sim::mlx5

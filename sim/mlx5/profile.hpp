@@ -56,9 +56,7 @@ struct Profile {
 };
 
 std::span<const Profile> profiles() noexcept;
-/// What may follow "mlx5:". The first is what plain "mlx5" means.
-std::vector<std::string_view> profile_names();
-/// An empty name gives the default. Throws Error, listing the names, if there is no such profile.
-const Profile& find_profile(std::string_view name);
+/// An empty name gives the default.
+const Profile& find_profile(std::string_view name) noexcept;
 
 }  // namespace ibdk::sim::mlx5

@@ -1,5 +1,6 @@
 #include "sim/mlx5/qp.hpp"
 
+#include "sim/connectx/qp_rules.hpp"
 #include "sim/fabric/fabric.hpp"
 #include "sim/mlx5/hca.hpp"
 #include "sim/mlx5/qp_transitions.hpp"
@@ -12,9 +13,6 @@ namespace {
 using hw::Cqe64;
 using hw::QpContext;
 using hw::ServiceType;
-
-/// The packets that one QP may send before the others have their turn.
-constexpr unsigned packets_per_turn = 64;
 
 QpType type_of(const QpContext& context) {
     switch (context.get(QpContext::st)) {

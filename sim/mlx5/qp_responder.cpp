@@ -1,5 +1,6 @@
 // What the protocol asks of a Qp about its receive queue, and on behalf of a peer.
 #include "sim/connectx/conversions.hpp"
+#include "sim/connectx/qp_rules.hpp"
 #include "sim/mlx5/hca.hpp"
 #include "sim/mlx5/qp.hpp"
 
@@ -141,16 +142,8 @@ bool Qp::write_remote(const RemoteAddress& at, std::span<const std::byte> data) 
 
 bool Qp::update_remote(const RemoteAddress& at, const transport::AtomicUpdate& update,
                        std::uint64_t& original) noexcept {
-    const KeyAccess target = access(at, Right::atomic);
-    std::uint64_t stored = 0;
-    const auto bytes = std::as_writable_bytes(std::span(&stored, 1));
-    if (!hca_.keys.read(target, bytes))
-        return false;
-    const bool big_endian = hca_.settings.big_endian_host;
-    original = big_endian ? be64toh(stored) : le64toh(stored);
-    const std::uint64_t updated = update.apply(original);
-    stored = big_endian ? htobe64(updated) : htole64(updated);
-    return hca_.keys.write(target, bytes);
+    return update_atomically(hca_.keys, access(at, Right::atomic), hca_.settings.big_endian_host,
+                             update, original);
 }
 
 bool Qp::invalidate_remote(std::uint32_t rkey, std::uint32_t srqn) noexcept {

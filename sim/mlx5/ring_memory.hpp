@@ -29,4 +29,11 @@ private:
     Dma::Claim claim_;
 };
 
+/// A ring's entries, checked before its pages are listed.
+inline std::uint32_t checked_ring_size(unsigned log_size, unsigned log_limit,
+                                       std::string_view otherwise) {
+    require(log_size <= log_limit, otherwise);
+    return 1U << log_size;
+}
+
 }  // namespace ibdk::sim::mlx5

@@ -3,6 +3,7 @@
 #include "drivers/mlx5/hw/command_queue.hpp"
 #include "lib/wire/packet.hpp"
 #include "sim/connectx/conversions.hpp"
+#include "sim/connectx/wqe_parts.hpp"
 #include "sim/mlx5/limits.hpp"
 #include "sim/mlx5/umr.hpp"
 

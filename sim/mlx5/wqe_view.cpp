@@ -1,38 +1,13 @@
 #include "sim/mlx5/wqe_view.hpp"
 
+#include "sim/connectx/wqe_parts.hpp"
 #include "sim/mlx5/limits.hpp"
 
 #include <algorithm>
 
 namespace ibdk::sim::mlx5 {
-namespace {
 
 using hw::DataSegment;
-using hw::InlineHeader;
-
-constexpr std::uint32_t two_gib = 1U << 31;
-
-std::uint64_t length_of(const DataSegment& segment) noexcept {
-    const std::uint32_t count = segment.get(DataSegment::byte_count) & (two_gib - 1);
-    return count != 0 ? count : two_gib;
-}
-
-/// One data segment of a send WQE, or one run of inline data.
-struct Piece {
-    explicit Piece(const DataSegment& segment) noexcept {
-        const InlineHeader& header = InlineHeader::at(segment.bytes().data());
-        is_inline = header.get(InlineHeader::is_inline);
-        length = is_inline ? header.get(InlineHeader::byte_count) : length_of(segment);
-        if (is_inline)
-            segments = (InlineHeader::size + length + hw::segment_size - 1) / hw::segment_size;
-    }
-
-    bool is_inline = false;
-    std::uint64_t length = 0;
-    unsigned segments = 1;
-};
-
-}  // namespace
 
 const std::byte* WqeArea::locate(std::uint32_t offset, unsigned segments,
                                  std::size_t length) const noexcept {
@@ -75,51 +50,20 @@ ScatterList::Extent ScatterList::measure_all() const noexcept {
 
 ibv_wc_status ScatterList::gather_all(MemoryKeys& keys, KeyUser user, std::uint64_t offset,
                                       std::span<std::byte> out) const noexcept {
-    for (unsigned next = first_; next < wqe_.segments();) {
-        const Piece piece(wqe_.at<DataSegment>(next));
-        if (offset >= piece.length) {
-            offset -= piece.length;
-            next += piece.segments;
-            continue;
-        }
-        const auto part = out.first(std::min<std::uint64_t>(out.size(), piece.length - offset));
-        if (piece.is_inline)
-            std::memcpy(part.data(),
-                        &wqe_.bytes()[next * hw::segment_size + InlineHeader::size + offset],
-                        part.size());
-        else if (!keys.read(access(next, user, Right::local_read, offset), part))
-            return IBV_WC_LOC_PROT_ERR;
-        out = out.subspan(part.size());
-        if (out.empty())
-            return IBV_WC_SUCCESS;
-        offset = 0;
-        next += piece.segments;
-    }
-    return IBV_WC_LOC_LEN_ERR;
+    const DataSegments list{wqe_.bytes().data(), first_, wqe_.segments()};
+    return list.gather(offset, out, [&](unsigned number, std::uint64_t at, auto part) {
+        return keys.read(access(number, user, Right::local_read, at), part);
+    });
 }
 
 template <class Store>
 ibv_wc_status ScatterList::walk(KeyUser user, std::uint64_t offset, std::size_t length,
                                 Store store) const noexcept {
-    std::size_t done = 0;
-    for (unsigned next = first_; next < wqe_.segments(); ++next) {
-        const DataSegment& segment = wqe_.at<DataSegment>(next);
-        if (segment.get(DataSegment::lkey) == hw::invalid_lkey)
-            break;
-        const std::uint64_t size = length_of(segment);
-        if (offset >= size) {
-            offset -= size;
-            continue;
-        }
-        const std::size_t part = std::min<std::uint64_t>(length - done, size - offset);
-        if (!store(access(next, user, Right::local_write, offset), done, part))
-            return IBV_WC_LOC_PROT_ERR;
-        done += part;
-        if (done == length)
-            return IBV_WC_SUCCESS;
-        offset = 0;
-    }
-    return IBV_WC_LOC_LEN_ERR;
+    const DataSegments list{wqe_.bytes().data(), first_, wqe_.segments()};
+    return list.scatter(offset, length, length_of,
+                        [&](unsigned number, std::uint64_t at, std::size_t done, std::size_t part) {
+                            return store(access(number, user, Right::local_write, at), done, part);
+                        });
 }
 
 ibv_wc_status ScatterList::scatter_all(MemoryKeys& keys, KeyUser user, std::uint64_t offset,

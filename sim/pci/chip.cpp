@@ -91,20 +91,11 @@ bool Chip::check_config_access(unsigned offset, unsigned width) noexcept {
     return false;
 }
 
-bool Chip::in_vendor_capability(unsigned offset) const noexcept {
-    constexpr unsigned header_size = 4;
-    return offset >= ConfigSpace::vendor_capability + header_size &&
-           offset < ConfigSpace::vendor_capability + description_.vendor_capability_size;
-}
-
 std::uint32_t Chip::read_config(unsigned offset, unsigned width) noexcept {
     tripwire_.trip();
     if (!check_config_access(offset, width))
         return width == 1 || width == 2 ? width_mask(width) : ~0U;
-    if (!in_vendor_capability(offset))
-        return config_.read(offset, width);
-    const unsigned dword = (offset & ~3U) - ConfigSpace::vendor_capability;
-    return read_vendor_capability(dword) >> 8 * (offset % 4) & width_mask(width);
+    return config_.read(offset, width);
 }
 
 void Chip::write_config(unsigned offset, unsigned width, std::uint32_t value) noexcept {
@@ -113,13 +104,6 @@ void Chip::write_config(unsigned offset, unsigned width, std::uint32_t value) no
         return;
     if (ConfigSpace::initiates_reset(offset, width, value)) {
         reset();
-    } else if (in_vendor_capability(offset)) {
-        const unsigned dword = (offset & ~3U) - ConfigSpace::vendor_capability;
-        const unsigned shift = 8 * (offset % 4);
-        const std::uint32_t mask = width_mask(width) << shift;
-        // A read may have side effects, so a write of the whole dword makes none.
-        const std::uint32_t others = width == 4 ? 0 : read_vendor_capability(dword) & ~mask;
-        write_vendor_capability(dword, others | (value << shift & mask));
     } else {
         const bool was_master = config_.bus_master();
         config_.write(offset, width, value);

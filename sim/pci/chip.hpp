@@ -118,13 +118,9 @@ private:
     virtual void reset_model() noexcept = 0;
     /// Called as Breakdown::fatal_error strikes.
     virtual void report_fatal_error() noexcept {}
-    /// The dwords of the vendor-specific capability after its header, by their offset in it.
-    virtual std::uint32_t read_vendor_capability(unsigned /*offset*/) noexcept { return 0; }
-    virtual void write_vendor_capability(unsigned /*offset*/, std::uint32_t /*value*/) noexcept {}
 
     bool check_config_access(unsigned offset, unsigned width) noexcept;
     bool check_bar_access(unsigned bar, std::size_t offset, std::size_t size, bool write) noexcept;
-    bool in_vendor_capability(unsigned offset) const noexcept;
     void deliver_interrupts() noexcept;
     void report(std::string_view rule, fmt::string_view format,
                 fmt::format_args arguments) noexcept;

@@ -41,9 +41,10 @@ void ConfigSpace::define_capabilities(const PciDescription& description) noexcep
 
     constexpr std::uint32_t version_2_endpoint = 2;
     constexpr std::uint32_t max_payload_512 = 2;
-    const std::uint32_t speed_and_width =
-        description.link_generation | description.link_width << PCI_EXP_LNKSTA_NLW_SHIFT;
-    const std::uint32_t supported_speeds = (2U << description.link_generation) - 2;
+    constexpr std::uint32_t link_generation = 3;
+    const std::uint32_t speed_and_width = link_generation | description.link_width
+                                                                << PCI_EXP_LNKSTA_NLW_SHIFT;
+    const std::uint32_t supported_speeds = (2U << link_generation) - 2;
     append(pcie_capability, PCI_CAP_ID_EXP);
     define(pcie_capability + PCI_EXP_FLAGS, 2, version_2_endpoint);
     define(pcie_capability + PCI_EXP_DEVCAP, 4,

@@ -33,7 +33,6 @@ struct PciDescription {
     std::uint16_t subsystem_id = 0;
     std::array<Bar, bar_count> bars{};
     Msix msix{};
-    unsigned link_generation = 3;
     unsigned link_width = 16;
     /// The length, up to 64 bytes, of a vendor-specific capability, or 0 for none.
     unsigned vendor_capability_size = 0;

@@ -150,6 +150,15 @@ TEST_F(Forwarding, AUnicastLoopEnds) {
     EXPECT_EQ(simulation.drop_count(DropReason::routing_loop), 1U);
 }
 
+TEST_F(Forwarding, AUnicastLoopEndsThoughEveryLinkDuplicates) {
+    route(right, c_lid, 4);
+    simulation.set_faults({.duplication = 1});
+    a.send({.dlid = c_lid});
+    // The packet, and a copy for each hop that it makes.
+    EXPECT_THAT(simulation.drop_count(DropReason::routing_loop),
+                testing::AllOf(testing::Gt(60U), testing::Lt(70U)));
+}
+
 TEST_F(Forwarding, APortsOwnLidIsLoopedBack) {
     a.send({.dlid = a_lid});
     EXPECT_THAT(a.received, SizeIs(1));

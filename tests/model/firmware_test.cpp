@@ -14,8 +14,8 @@ using testing::IsEmpty;
 struct Firmware : testing::Test, BareHost {};
 
 TEST(Profiles, AnUnknownNameIsAnsweredWithTheKnownOnes) {
-    EXPECT_EQ(sim::mlx5::find_profile("").name, sim::mlx5::profile_names().front());
-    EXPECT_THAT([] { sim::mlx5::find_profile("connectx9"); }, throws_error("connectx5, connectib"));
+    EXPECT_THAT([] { sim::Simulation::from_list("mlx5:connectx9"); },
+                throws_error("mlx5:connectib"));
 }
 
 TEST(Profiles, AnEthernetPortIsAnotherClassOfDeviceAndTakesNoMads) {

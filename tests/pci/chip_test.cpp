@@ -88,13 +88,11 @@ TEST_F(Bus, FunctionLevelResetIsOfferedAndRestoresEverything) {
     EXPECT_EQ(read32(TokenChip::msix_table + 12), 1U);
 }
 
-TEST_F(Bus, TheVendorCapabilityBelongsToTheModel) {
+TEST_F(Bus, TheVendorCapabilityReadsAsZeros) {
     const unsigned vendor = find_capability(0x09);
     EXPECT_EQ(chip.read_config(vendor + 2, 1), 16U);
     chip.write_config(vendor + 4, 4, 0x1122'3344);
-    chip.write_config(vendor + 6, 1, 0xaa);
-    EXPECT_EQ(chip.vendor_dword, 0x11aa'3344U);
-    EXPECT_EQ(chip.read_config(vendor + 6, 2), 0x11aaU);
+    EXPECT_EQ(chip.read_config(vendor + 4, 4), 0U);
 }
 
 TEST_F(Bus, BadConfigurationAccessesAreCaught) {

@@ -37,7 +37,6 @@ public:
 
     std::vector<Write> writes;
     unsigned resets = 0;
-    std::uint32_t vendor_dword = 0;
 
 private:
     void read_register(unsigned /*bar*/, std::size_t offset,
@@ -49,12 +48,6 @@ private:
         writes.push_back({offset, value.size()});
     }
     void reset_model() noexcept override { ++resets; }
-    std::uint32_t read_vendor_capability(unsigned /*offset*/) noexcept override {
-        return vendor_dword;
-    }
-    void write_vendor_capability(unsigned /*offset*/, std::uint32_t value) noexcept override {
-        vendor_dword = value;
-    }
 };
 
 class TokenWorld final : public sim::World {

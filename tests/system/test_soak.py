@@ -22,7 +22,7 @@ def test_every_transaction_is_accounted_for_through_churn_and_flaps(run, chips):
 
 
 def test_links_flap_even_if_the_tables_never_rest(run):
-    report = json.loads(run("ibdk-soak", "--count", 20_000, "--churn-every", 1,
+    report = json.loads(run("ibdk-soak", "--count", 200_000, "--churn-every", 1,
                             "--flap-every", 2000, "--json").stdout)
     assert report["link_flaps"] >= 2
 

@@ -1,32 +1,9 @@
-// The model's limits, the names of its rules, and how its firmware refuses a command.
+// The model's limits and sizes.
 #pragma once
 
-#include "drivers/mlx4/hw/bar.hpp"
-#include "sim/connectx/refusal.hpp"
-#include "sim/connectx/rules.hpp"
-#include "sim/pci/chip.hpp"
+#include <cstdint>
 
 namespace ibdk::sim::mlx4 {
-
-namespace hw = ibdk::mlx4::hw;
-
-using mellanox::CommandRefused;
-using mellanox::refuse;
-using mellanox::refuse_as_violation;
-using mellanox::require;
-using mellanox::Status;
-
-namespace rule {
-using namespace mellanox::rule;
-inline constexpr std::string_view adapter_not_owned = "adapter-not-owned";
-inline constexpr std::string_view reset_without_semaphore = "reset-without-semaphore";
-inline constexpr std::string_view icm_not_mapped = "icm-not-mapped";
-inline constexpr std::string_view icm_in_use = "icm-in-use";
-inline constexpr std::string_view icm_malformed = "icm-malformed";
-inline constexpr std::string_view mtt_not_present = "mtt-not-present";
-inline constexpr std::string_view wqe_not_stamped = "wqe-not-stamped";
-inline constexpr std::string_view port_not_initialized = "port-not-initialized";
-}  // namespace rule
 
 /// As a ConnectX-3 with firmware 2.11.500 reports them, unless marked.
 namespace limits {

@@ -1,0 +1,35 @@
+// A firmware command, as the command register presents it.
+#pragma once
+
+#include "drivers/mlx4/hw/commands.hpp"
+#include "sim/mlx4/rules.hpp"
+
+namespace ibdk::sim::mlx4 {
+
+/// One command. Each side is a mailbox or an immediate value, as its opcode says.
+class Request {
+public:
+    Request(Dma& dma, const hw::Hcr& hcr) noexcept : dma_(dma), hcr_(hcr) {}
+
+    hw::Command opcode() const noexcept { return hcr_.get(hw::Hcr::opcode); }
+    std::uint8_t op_modifier() const noexcept { return hcr_.get(hw::Hcr::op_modifier); }
+    std::uint32_t modifier() const noexcept { return hcr_.get(hw::Hcr::in_modifier); }
+    std::uint64_t immediate() const noexcept { return hcr_.get(hw::Hcr::in_param); }
+
+    // These refuse the command if the mailbox is misaligned or out of reach.
+    std::span<const std::byte> mailbox() const;
+    void reply(std::span<const std::byte> bytes) const;
+
+    template <class Layout>
+    Layout in() const {
+        return Layout::at(mailbox().data());
+    }
+
+    std::optional<std::uint64_t> result;
+
+private:
+    Dma& dma_;
+    const hw::Hcr& hcr_;
+};
+
+}  // namespace ibdk::sim::mlx4
