@@ -19,7 +19,7 @@ public:
     /// It may return at once. Every waiting loop calls it.
     virtual void pause(Duration longest) noexcept = 0;
 
-    /// The machine's clock.
+    /// The machine's clock. Its pauses last a millisecond at most.
     static Clock& system() noexcept;
 };
 

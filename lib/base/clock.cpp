@@ -2,6 +2,7 @@
 
 #include <rte_pause.h>
 
+#include <algorithm>
 #include <thread>
 
 namespace ibdk {
@@ -16,10 +17,12 @@ public:
     void pause(Duration longest) noexcept override {
         // The kernel's default timer slack: a shorter sleep would take this long anyway.
         constexpr Duration shortest_sleep = std::chrono::microseconds(50);
+        // The waiter may be the one that polls a port, whose manager gives up after tens of ms.
+        constexpr Duration longest_sleep = std::chrono::milliseconds(1);
         if (longest < shortest_sleep)
             rte_pause();
         else
-            std::this_thread::sleep_for(longest);
+            std::this_thread::sleep_for(std::min(longest, longest_sleep));
     }
 };
 

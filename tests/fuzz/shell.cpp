@@ -72,8 +72,13 @@ private:
         adapters_.poll_events();
     }
 
-    app::Adapters adapters_{
-        {.eal = {.hugepages = false, .telemetry = false}, .models = {"mlx5", "mlx5"}}};
+    static app::AdapterOptions two_models() {
+        app::AdapterOptions options{.eal = {.hugepages = false, .telemetry = false}};
+        options.models = {"mlx5", "mlx5"};
+        return options;
+    }
+
+    app::Adapters adapters_{two_models()};
     std::FILE* output_ = std::fopen("/dev/null", "w");
 };
 
