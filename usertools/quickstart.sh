@@ -16,7 +16,7 @@ readonly test_packages=(
     qemu-system-x86 kmod xz-utils ibsim-utils libumad2sim0 infiniband-diags opensm
     libgmock-dev libgtest-dev libibmad-dev librapidcheck-dev python3-pytest python3-pytest-xdist
     ibverbs-providers ibverbs-utils iproute2 iputils-ping perftest procps python3-pyverbs
-    groff-base opa-basic-tools rdma-core tshark
+    groff-base opa-basic-tools opa-fm rdma-core tshark
 )
 readonly lint_packages=(clang-format-19 clang-tidy-19 flake8 git mypy shellcheck)
 readonly clang_packages=(clang-19 libclang-rt-19-dev llvm-19 mold)
@@ -88,11 +88,13 @@ install_packages() {
     ((${#missing[@]})) || return 0
     require_root "apt-get install ${missing[*]}"
     say "installing ${missing[*]}"
-    # Its service would start a subnet manager on any fabric that this machine is cabled to.
-    if [[ " ${missing[*]} " == *" opensm "* && -d /run/systemd/system ]]; then
-        say "masking OpenSM's service; 'systemctl unmask opensm' undoes that"
-        as_root systemctl mask opensm.service
-    fi
+    # Their services would start a subnet manager on any fabric that this machine is cabled to.
+    for package in opensm opa-fm; do
+        if [[ " ${missing[*]} " == *" $package "* && -d /run/systemd/system ]]; then
+            say "masking the service of $package; 'systemctl unmask $package' undoes that"
+            as_root systemctl mask "$package.service"
+        fi
+    done
     as_root apt-get update -qq
     # rdma-core ships its tests among its documents, which slim images leave out.
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \

@@ -31,11 +31,16 @@ const Adapters::PortOf* first_waiting(const Adapters& adapters) {
 }
 
 std::string diagnose(const Adapters::PortOf& entry) {
-    return fmt::format("{} port {} {}", entry.device->info().name, entry.port->number(),
-                       state_of(entry) == IBV_PORT_DOWN
-                           ? "has no link: check its cable and the other end"
-                           : "has a link, but no subnet manager has made it Active: run OpenSM on "
-                             "the subnet, or for a cable or one switch give --configure-subnet");
+    const std::string port =
+        fmt::format("{} port {}", entry.device->info().name, entry.port->number());
+    if (state_of(entry) == IBV_PORT_DOWN)
+        return port + " has no link: check its cable and the other end";
+    return fmt::format("{} has a link, but no subnet manager has made it Active: run {} give "
+                       "--configure-subnet",
+                       port,
+                       entry.device->info().capabilities.omni_path
+                           ? "opafm on the fabric, or for one cable"
+                           : "OpenSM on the subnet, or for a cable or one switch");
 }
 
 }  // namespace

@@ -300,4 +300,9 @@ bool Link::is_logically(ibv_port_state state) const noexcept {
     return raw(chip_.read<hw::DccCfgPortConfig>().get(hw::DccCfgPortConfig::link_state)) == state;
 }
 
+std::uint8_t Link::quality() const {
+    using Info = LinkQualityInfo;
+    return phase_ == Phase::up ? dc8051_.read<Info>().get(Info::link_quality) : 0;
+}
+
 }  // namespace ibdk::hfi1

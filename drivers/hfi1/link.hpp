@@ -21,6 +21,8 @@ public:
 
     /// All but the capability mask.
     const PortStatus& status() const noexcept { return status_; }
+    /// As the 8051 rates it now, or 0 without a link.
+    std::uint8_t quality() const;
     const Dc8051& dc8051() const noexcept { return dc8051_; }
     /// The credits that the neighbour gave VL 15 in training.
     std::uint16_t neighbor_vl15_credits() const noexcept { return neighbor_vl15_credits_; }

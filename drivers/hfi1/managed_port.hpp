@@ -140,6 +140,8 @@ public:
     virtual const PortIdentity& identity() const noexcept = 0;
     virtual PortStatus status() = 0;
     virtual PortCounters counters() = 0;
+    /// From 1, bad, to 5, excellent; 0 without a link. Throws Error if the chip does not respond.
+    virtual std::uint8_t link_quality() = 0;
 
     virtual const PortSettings& settings() const noexcept = 0;
     /// Programs what differs, and raises the LID, GID, SM and P_Key events that follow from it.

@@ -27,6 +27,7 @@ public:
     const PortIdentity& identity() const noexcept override { return identity_; }
     PortStatus status() override;
     PortCounters counters() override;
+    std::uint8_t link_quality() override { return link_.quality(); }
     const PortSettings& settings() const noexcept override { return settings_; }
     void apply(const PortSettings& settings) override;
     bool advance_to(ibv_port_state state) override;

@@ -41,6 +41,8 @@ inline constexpr std::uint16_t sc_to_vlt = 0x0084;
 inline constexpr std::uint16_t sc_to_vlnt = 0x0085;
 inline constexpr std::uint16_t port_state_info = 0x0087;
 inline constexpr std::uint16_t buffer_control = 0x008a;
+inline constexpr std::uint16_t congestion_info = 0x008b;
+inline constexpr std::uint16_t hfi_congestion_setting = 0x0090;
 }  // namespace attribute
 
 /// The top byte of most modifiers counts the ports or blocks.

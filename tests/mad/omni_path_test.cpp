@@ -168,6 +168,30 @@ TEST_F(OmniPath, AnAggregateIsAnsweredUpToItsFirstBadPart) {
     EXPECT_TRUE(Part::at(&reply[56]).get(Part::error));
 }
 
+// The sizes are those of Linux's opa_congestion_info_attr and opa_congestion_setting_attr.
+TEST_F(OmniPath, ACongestionSettingIsKeptThoughThereIsNoTable) {
+    ASSERT_EQ(get(0x8b, 0), 0);
+    EXPECT_EQ(Bytes(reply.begin(), reply.begin() + 4), Bytes(4));
+    const Bytes setting(198, std::byte{0x5a});
+    EXPECT_EQ(set(0x90, std::span(setting).first(100), 0), invalid);
+    ASSERT_EQ(set(0x90, setting, 0), 0);
+    ASSERT_EQ(get(0x90, 0), 0);
+    reply.resize(setting.size());
+    EXPECT_EQ(reply, setting);
+}
+
+// The offsets are those of Linux's opa_port_status_rsp and opa_port_data_counters_msg.
+TEST_F(OmniPath, ThePmaGivesTheLinksQuality) {
+    Bytes request(40);
+    request[0] = std::byte{1};
+    ASSERT_EQ(ask(UMAD_CLASS_PERF_MGMT, UMAD_METHOD_GET, 0x40, opa::one_block, request), 0);
+    EXPECT_EQ(reply.at(209), std::byte{5});
+    request[0] = {};
+    wire::store_be64(&request[24], 1U << 1);
+    ASSERT_EQ(ask(UMAD_CLASS_PERF_MGMT, UMAD_METHOD_GET, 0x42, opa::one_block, request), 0);
+    EXPECT_EQ(wire::load_be32(&reply.at(44)), 5U);
+}
+
 TEST_F(OmniPath, ThePmaCountsClearsAndServesOnlyTheManagementPartition) {
     const Bytes port_1{std::byte{1}, {}, {}, {}, {}, {}, {}, {}};
     const auto counter = [&](std::size_t index) {

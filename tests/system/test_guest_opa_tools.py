@@ -71,6 +71,7 @@ def test_opasmaquery_reads_our_port_keys_and_tables(boot):
 def test_opapmaquery_reads_and_clears_our_counters(boot):
     before = counter(boot.output("counters"), "Rcv Pkts")
     assert before > 20
+    assert counter(boot.output("counters"), "Link Qual Indicator") == 5
     assert counter(boot.output("other counters"), "Rcv Pkts") > before
     assert counter(boot.output("cleared"), "Rcv Pkts") < 10
     assert "ClassVersion: 128" in boot.output("class")

@@ -138,7 +138,8 @@ void PerformanceAgent::get_port_status(Exchange& exchange) {
         .zeros(3)
         .number(mask, 4)
         .counters(since_cleared(), xmit_data, counter_count)
-        .zeros(7 + lanes * per_lane);
+        .number(port_.link_quality(), 1)
+        .zeros(6 + lanes * per_lane);
 }
 
 void PerformanceAgent::get_data_counters(Exchange& exchange) {
@@ -147,7 +148,8 @@ void PerformanceAgent::get_data_counters(Exchange& exchange) {
     const Values values = since_cleared();
     Writer(exchange, selection_size)
         .number(1, 1)
-        .zeros(7)
+        .zeros(3)
+        .number(port_.link_quality(), 4)
         .counters(values, xmit_data, rcv_constraint_errors)
         .number(std::accumulate(values.begin() + rcv_constraint_errors, values.end(), 0UL))
         .zeros(lanes * per_lane);

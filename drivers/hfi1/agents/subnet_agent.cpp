@@ -75,6 +75,8 @@ void SubnetAgent::handle_one(Exchange& exchange) {
     case opa::attribute::sc_to_vlnt: return handle_map(exchange, &PortSettings::sc_to_vlnt);
     case opa::attribute::buffer_control: return handle_buffer_control(exchange);
     case UMAD_SM_ATTR_VL_ARB_TABLE: return handle_arbitration(exchange);
+    case opa::attribute::congestion_info:
+    case opa::attribute::hfi_congestion_setting: return handle_congestion(exchange);
     case UMAD_SM_ATTR_NODE_INFO:
     case UMAD_SM_ATTR_NODE_DESC: break;
     default: unsupported();

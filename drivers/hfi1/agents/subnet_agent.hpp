@@ -1,5 +1,4 @@
-// The subnet management agent. It sends no traps, and has no congestion control, cable or LED
-// attributes.
+// The subnet management agent. It sends no traps, and has no cable or LED attributes.
 #pragma once
 
 #include <ibdk/clock.hpp>
@@ -39,11 +38,13 @@ private:
     void handle_map(Exchange& exchange, ClassMap PortSettings::* map);
     void handle_buffer_control(Exchange& exchange);
     void handle_arbitration(Exchange& exchange);
+    void handle_congestion(Exchange& exchange);
 
     ManagedPort& port_;
     Clock& clock_;
     /// The fields that a manager sets and only this agent uses.
     wire::opa::PortInfo kept_ = initial_kept();
+    std::array<std::byte, 6 + 32 * 6> congestion_setting_{};  ///< a head, and an entry for each SL
     std::optional<Clock::Duration> lease_end_;
     bool hide_m_key_ = false;  ///< from the request at hand
     /// The count of link losses when a manager began its work, which one more voids.

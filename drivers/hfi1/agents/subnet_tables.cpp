@@ -1,4 +1,5 @@
-// The SMA's tables: P_Keys, the maps of service levels, channels and lanes, credits, arbitration.
+// The SMA's tables: P_Keys, the maps of service levels, channels and lanes, credits, arbitration
+// and congestion.
 #include "drivers/hfi1/agents/subnet_agent.hpp"
 
 namespace ibdk::hfi1 {
@@ -103,6 +104,21 @@ void SubnetAgent::handle_arbitration(Exchange& exchange) {
         port_.settings().*table, present[Wire::entries].begin(),
         [](ArbitrationEntry entry) { return Wire::Entry{entry.vl, entry.weight}; });
     exchange.write(present.bytes());
+}
+
+/// The driver never slows a sender down, and says so by having no table of delays. Intel's manager
+/// sends the setting all the same, even with congestion control off, and logs an error if refused.
+void SubnetAgent::handle_congestion(Exchange& exchange) {
+    if (exchange.attribute == opa::attribute::congestion_info) {
+        if (exchange.set)
+            unsupported();
+        return exchange.write(std::array<std::byte, 4>{});
+    }
+    if (exchange.set) {
+        require(exchange.given >= congestion_setting_.size());
+        std::copy_n(exchange.data.begin(), congestion_setting_.size(), congestion_setting_.begin());
+    }
+    exchange.write(congestion_setting_);
 }
 
 }  // namespace ibdk::hfi1

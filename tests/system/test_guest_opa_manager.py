@@ -1,0 +1,75 @@
+"""Intel's fabric manager, on Linux's hfi1, manages the port of our driver."""
+import re
+from collections import Counter
+
+import pytest
+
+SETUP = r"""
+    port=/sys/class/infiniband/hfi1_0/ports/1
+    # The stock configuration, for a small fabric on a slow machine.
+    sed -E -e 's|<!-- *<LogFile>/var/log/fm.log.*|<LogFile>/run/fm.log</LogFile>|' \
+        -e 's|<SubnetSize>[0-9]+|<SubnetSize>136|' \
+        -e 's|<(Min)?RespTimeout>[0-9]+|<\1RespTimeout>2000|' /etc/opa-fm/opafm.xml >/run/fm.xml
+    manage() {
+        : >/run/fm.log
+        /usr/lib/opa-fm/runtime/sm -e sm_0 -X /run/fm.xml >/run/fm.out 2>&1 &
+        echo $! >/run/fm.pid
+        wait_for 240 "grep -qs 'PM: Engine starting' /run/fm.log" ||
+            { cat /run/fm.out /run/fm.log >&2; false; }
+        cat /run/fm.log
+    }
+    stop() {
+        kill -$1 $(</run/$2.pid)
+        wait_for 60 "[[ ! -e /proc/$(</run/$2.pid) ]]"
+    }
+    ask() { gsi-peer ask $((3 - $(<$port/lid))) 10 5000; }
+"""
+CHECKS = {
+    "managed": """
+        nice -n 19 ibdk-testpmd --wait 300 --forward-mode reply --duration 1000 \
+            >/dev/null 2>/run/testpmd.err &
+        echo $! >/run/testpmd.pid
+        wait_for 240 grep -q INIT $port/state
+        manage
+        wait_for 60 "grep -q 'is Active' /run/testpmd.err"
+    """,
+    "asks": "ask",
+    "asks with no manager": "stop KILL fm; ask",
+    "managed again": "manage",
+    "asks again": "ask",
+    "joins": """
+        stop INT testpmd
+        nice -n 19 stdbuf -oL ibdk-mcast --pkey 0x8001 >/run/mcast.out 2>&1 &
+        wait_for 240 grep -q joined /run/mcast.out || { cat /run/mcast.out >&2; false; }
+        cat /run/mcast.out
+    """,
+    "groups": "opasaquery -o mcmember",
+}
+
+
+@pytest.fixture(scope="module")
+def boot(omni_path_guest):
+    return omni_path_guest("--kernel-arg hfi1.num_vls=2", CHECKS, SETUP)
+
+
+@pytest.mark.parametrize("start", ["managed", "managed again"])
+def test_the_manager_finds_both_ports_and_none_of_its_requests_is_refused(boot, start):
+    log = boot.output(start)
+    assert re.search("DISCOVERY CYCLE END. 0 SWs, 2 HFIs", log)
+    assert re.findall(".*(?:ERROR|Bad MAD status).*", log) == []
+    boot.assert_clean()
+
+
+@pytest.mark.parametrize("when", ["asks", "asks with no manager", "asks again"])
+def test_the_managers_partitions_carry_gsi_traffic_through_its_death_and_restart(boot, when):
+    # The kernel's 0x7fff is answered with our full key.
+    assert Counter(boot.output(when).splitlines()) == \
+        {"pkey 0x8001 qp 1": 10, "pkey 0xffff qp 1": 20}
+
+
+def test_the_sa_takes_our_join_of_the_broadcast_group(boot):
+    [mlid] = re.findall(r"joined: P_Key index \d+, MLID 0x(\w+)", boot.output("joins"))
+    [member] = [record.lower() for record in re.split("-{10,}", boot.output("groups"))
+                if "0x0011750310000100" in record]
+    assert "0xff12401b80010000:0x00000000ffffffff" in member
+    assert mlid[1:] in member
