@@ -54,6 +54,8 @@ public:
     }
 
     ibdk::Pkey pkey() const {
+        if (values_.contains("--pkey") && !values_.at("--pkey").back().starts_with("0x"))
+            throw std::invalid_argument("write --pkey in hexadecimal, such as 0x8001");
         const ibdk::Pkey pkey(number("--pkey", 0xffff, 0xffff));
         if (!pkey.valid())
             throw std::invalid_argument("--pkey 0x8000 names no partition");

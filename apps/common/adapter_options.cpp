@@ -4,6 +4,15 @@
 
 namespace ibdk::app {
 
+Pkey parse_pkey(const std::string& text) {
+    if (!text.starts_with("0x") && !text.starts_with("0X"))
+        bad_usage("write a P_Key in hexadecimal, such as 0x8001, not '{}'", text);
+    const Pkey pkey(static_cast<std::uint16_t>(parse_number(text, 0, 0xffff)));
+    if (!pkey.valid())
+        bad_usage("{} names no partition: its low 15 bits are zero", text);
+    return pkey;
+}
+
 std::vector<Pkey> parse_pkeys(std::string_view text) {
     constexpr std::uint16_t most_partitions = 0x7fff;
     std::vector<Pkey> pkeys;
@@ -15,9 +24,7 @@ std::vector<Pkey> parse_pkeys(std::string_view text) {
         return pkeys;
     }
     for (const std::string& item : split_list(text)) {
-        const Pkey pkey(static_cast<std::uint16_t>(parse_number(item, 0, 0xffff)));
-        if (!pkey.valid())
-            bad_usage("{} names no partition: its low 15 bits are zero", item);
+        const Pkey pkey = parse_pkey(item);
         if (std::ranges::find(pkeys, pkey) != pkeys.end())
             bad_usage("{} is in the list twice", item);
         pkeys.push_back(pkey);

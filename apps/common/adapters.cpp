@@ -153,7 +153,7 @@ Adapters::Adapters(const AdapterOptions& given) : state_(std::make_unique<State>
             note("skipping {}", refusal.what());
         if (options.configures_subnet())
             state_->configured = from_command_line(
-                "--pkeys: ", [&] { return configure_subnet(*this, options.pkeys); });
+                "--pkeys: ", [&] { return !configure_subnet(*this, options).manager; });
     } catch (const Error&) {
         // A broken rule is the cause of whatever went wrong after it.
         state_->check_violations();

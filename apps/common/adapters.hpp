@@ -1,6 +1,7 @@
 // The options and the set-up that all programs that own adapters share.
 #pragma once
 
+#include <ibdk/configurator.hpp>
 #include <ibdk/device.hpp>
 #include <ibdk/eal.hpp>
 
@@ -13,15 +14,13 @@
 #include <string>
 #include <vector>
 
-namespace ibdk::mad {
-class Service;
-}
-
 namespace ibdk::app {
 
 /// Statements that `if constexpr (with_sim)` discards need no libibdk-sim to link.
 inline constexpr bool with_sim = IBDK_WITH_SIM != 0;
 
+/// Insists on "0x", since 8001 is rarely meant as decimal. Throws UsageError.
+Pkey parse_pkey(const std::string& text);
 /// "8" is the default key and seven more; "0xffff,0x8001,0x0002" is those keys, the last a
 /// limited member. Throws UsageError.
 std::vector<Pkey> parse_pkeys(std::string_view text);
@@ -34,6 +33,7 @@ struct AdapterOptions : FabricOptions {
     /// --no-configure-subnet: leave simulated ports in Init, for a subnet manager.
     bool leave_subnet = false;
     std::vector<Pkey> pkeys{default_pkey};  ///< what the configurator gives each port
+    Clock::Duration link_timeout = mad::LinkWait().timeout;  ///< how long that waits for links
     DoorbellMode doorbell = DoorbellMode::automatic;
     /// Gets the driver's line for each firmware command, after the adapter's name.
     std::function<void(std::string_view)> trace;
@@ -95,8 +95,8 @@ private:
     std::unique_ptr<State> state_;
 };
 
-/// Runs the configurator, and notes what it left out. Returns false if it stood back.
-bool configure_subnet(const Adapters& adapters, const std::vector<Pkey>& pkeys);
+/// Runs the configurator, and notes what it waits for and what it left out. A signal ends the wait.
+mad::SubnetReport configure_subnet(const Adapters& adapters, const AdapterOptions& options);
 
 /// Polls `services`, those of the ports that no other thread polls, until each adapter has an
 /// Active port and no port with a link is still waiting. Notes what it is waiting for, and returns

@@ -35,6 +35,9 @@ std::string diagnose(const Adapters::PortOf& entry) {
         fmt::format("{} port {}", entry.device->info().name, entry.port->number());
     if (state_of(entry) == IBV_PORT_DOWN)
         return port + " has no link: check its cable and the other end";
+    if (!entry.device->info().capabilities.smi)
+        return port + " has a link, but no subnet manager has made it Active: its firmware keeps "
+                      "QP 0, so run OpenSM on another port";
     return fmt::format("{} has a link, but no subnet manager has made it Active: run {} give "
                        "--configure-subnet",
                        port,
@@ -45,14 +48,23 @@ std::string diagnose(const Adapters::PortOf& entry) {
 
 }  // namespace
 
-bool configure_subnet(const Adapters& adapters, const std::vector<Pkey>& pkeys) {
-    const mad::SubnetReport report =
-        mad::configure_subnet(adapters.devices(), mad::same_pkeys(pkeys));
+mad::SubnetReport configure_subnet(const Adapters& adapters, const AdapterOptions& options) {
+    std::optional<Clock::Duration> note_at = adapters.clock().now() + 5s;
+    const auto meanwhile = [&] {
+        if (stop_requested())
+            fail(std::errc::interrupted, "stopped while waiting for a link");
+        if (note_at && adapters.clock().now() >= *note_at) {
+            note_at.reset();
+            note("waiting {} s at most for a link", options.link_timeout / 1s);
+        }
+    };
+    mad::SubnetReport report = mad::configure_subnet(
+        adapters.devices(), mad::same_pkeys(options.pkeys), {options.link_timeout, meanwhile});
     for (const std::string& warning : report.warnings)
         write_note(warning);
     if (report.manager)
         note("leaving the subnet alone, since {}", *report.manager);
-    return !report.manager;
+    return report;
 }
 
 bool wait_until_active(Adapters& adapters, std::span<mad::Service* const> services,

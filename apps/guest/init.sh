@@ -12,7 +12,8 @@ readonly own=/run/ibdk-guest
 
 die() {
     echo "ibdk-guest: $*"
-    exit 1
+    # That ends QEMU, where an exit would bury the message under a panic.
+    reboot -f
 }
 
 # Runs in the initramfs: moves to the host's files, under a layer that takes the writes.

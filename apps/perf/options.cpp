@@ -83,8 +83,10 @@ void add_queues(app::CommandLine& line, Options& options) {
     line.number("-u,--qp-timeout", "N", plan.qp_timeout,
                 "Retry after 4.096 us times 2^N (default: 14; 8 with --sim and --loss)", 0, 31);
     line.number("-S,--sl", "N", plan.sl, "Service level (default: 0)", 0, 15);
-    line.number("--pkey", "VALUE", plan.pkey,
-                "Partition (default: the first in which the port is a full member)", 1, 0xffff);
+    line.custom(
+        "--pkey", "0xKEY",
+        [&plan](const std::string& text) { plan.pkey = app::parse_pkey(text).value(); },
+        "Partition (default: the first in which the port is a full member)");
     line.number("-i,--ib-port", "N", options.ib_port,
                 "Port of each adapter (default: its first Active one)", 1, 254);
 }
@@ -128,8 +130,6 @@ void check_combination(const app::CommandLine& line, const Options& options) {
     if (options.adapters.leave_subnet && adapters.private_fabric())
         app::bad_usage(
             "--no-configure-subnet leaves these ports in Init, where they carry no data");
-    if (options.plan.pkey != 0 && !Pkey(options.plan.pkey).valid())
-        app::bad_usage("--pkey names no partition: its low 15 bits are zero");
 }
 
 Plan plan_for(const Options& options, std::uint32_t size, std::uint32_t mtu) {

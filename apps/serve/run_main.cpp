@@ -38,8 +38,8 @@ Options parse_options(int argc, const char* const* argv) {
               "fat-tree:HOSTS");
     line.text("--pcap", "FILE", options.pcap, "Record that fabric's packets for Wireshark");
     line.text("--server", "DIR", options.server,
-              "Without --topology, the server to use (default: $IBDK_SERVER, else " +
-                  umad::default_directory() + ")");
+              "Without --topology, the server to use (default: $IBDK_SERVER, else /run/ibdk for "
+              "root and $XDG_RUNTIME_DIR/ibdk for others)");
     line.text("--node", "NAME|GUID", options.node,
               "Run on this host (default: the one the file was initiated from, else the first)");
     line.flag("--opensm", options.opensm, "Start OpenSM there, and wait for the subnet");

@@ -34,8 +34,8 @@ Options parse_options(int argc, const char* const* argv) {
     line.text("--topology", "FILE", options.topology,
               "Simulate this fabric: ibnetdiscover's output, an ibsim netlist, or fat-tree:HOSTS");
     line.text("--directory", "DIR", options.directory.path,
-              "Put the sockets here (default: $IBDK_SERVER, else " + umad::default_directory() +
-                  ")");
+              "Put the sockets here (default: $IBDK_SERVER, else /run/ibdk for root and "
+              "$XDG_RUNTIME_DIR/ibdk for others)");
     line.flag("--temporary", options.directory.temporary,
               "Put them in a new directory, and remove all of it at the end");
     line.custom(

@@ -83,6 +83,8 @@ Options parse(int argc, const char* const* argv) {
     // Where no stranger can send, rings that fit the window keep the buffers in the cache.
     if (!line.given("--ring-size") && options.adapters.private_fabric() && !options.interactive)
         options.ring_size = std::max(2 * options.settings.window, 256U);
+    options.adapters.link_timeout =
+        std::min(options.adapters.link_timeout, seconds(options.settings.wait_s));
     options.pkeys_given = line.given("--pkeys");
     options.adapters.eal.workers = options.lcores - 1;
     return options;

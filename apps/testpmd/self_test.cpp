@@ -63,8 +63,10 @@ private:
     void exercise() {
         if (may_configure_)
             step("subnet", [this] {
-                return app::configure_subnet(*adapters_, options_.pkeys) ? "configured from here"
-                                                                         : "left to its manager";
+                const mad::SubnetReport report = app::configure_subnet(*adapters_, options_);
+                return report.manager         ? "left to its manager"
+                       : report.ports.empty() ? "left alone, since no port can configure it"
+                                              : "configured from here";
             });
         std::vector<TestPort*> active;
         step("ports", [&] {

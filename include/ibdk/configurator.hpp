@@ -39,14 +39,22 @@ struct SubnetReport {
     std::vector<std::string> warnings;  ///< one line for each port that was left out
 };
 
+/// The wait for links to train, which ends as soon as every port has one.
+struct LinkWait {
+    Clock::Duration timeout = std::chrono::seconds(30);
+    /// Called now and then during it. What it throws ends the call.
+    std::function<void()> meanwhile{};
+};
+
 /// Gives every end port that `services` can reach a LID and a P_Key table, fills the switch's
 /// forwarding table, and takes the links to Active. Pass all of this process's ports, since a
 /// port answers SMPs only while its Service is polled. Ports that are Active already stay so.
-SubnetReport configure_subnet(std::span<Service* const> services, const PkeyPolicy& pkeys);
+SubnetReport configure_subnet(std::span<Service* const> services, const PkeyPolicy& pkeys,
+                              const LinkWait& wait = {});
 
 /// The same for adapters whose ports have no Service: each gets one for the duration.
 SubnetReport configure_subnet(std::span<const std::shared_ptr<Device>> devices,
-                              const PkeyPolicy& pkeys);
+                              const PkeyPolicy& pkeys, const LinkWait& wait = {});
 
 /// Rewrites the P_Key table of any end port of a subnet that has no manager. `meanwhile` is
 /// called while SMPs are under way, to keep other work going; it may poll the services.

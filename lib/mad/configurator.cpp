@@ -30,7 +30,7 @@ bool can_explore(const Service* service) {
 
 /// A link trains for seconds after its adapter starts. An adapter's other ports may have no
 /// cable, so they get only a short while more.
-void wait_for_links(Services services) {
+void wait_for_links(Services services, const LinkWait& wait) {
     const auto adapter_has_link = [&](const Service* service) {
         return std::ranges::any_of(services, [&](const Service* other) {
             return &other->device() == &service->device() && has_link(other);
@@ -39,6 +39,8 @@ void wait_for_links(Services services) {
     const auto wait_for = [&](Clock::Duration timeout, const auto& condition) {
         wait_until(services.front()->device().clock(), timeout, [&] {
             poll_all(services);
+            if (wait.meanwhile)
+                wait.meanwhile();
             // mlx4 raises no event for a link that comes up in Init.
             for (const Service* service : services)
                 if (!has_link(service))
@@ -46,8 +48,8 @@ void wait_for_links(Services services) {
             return std::ranges::all_of(services, condition);
         });
     };
-    wait_for(30s, adapter_has_link);
-    wait_for(2s, has_link);
+    wait_for(wait.timeout, adapter_has_link);
+    wait_for(std::min<Clock::Duration>(wait.timeout, 2s), has_link);
 }
 
 std::unique_ptr<SmallFabric> discover(Service& service, std::function<void()> progress) {
@@ -62,10 +64,10 @@ PkeyPolicy same_pkeys(std::vector<Pkey> table) {
     return [table = std::move(table)](Guid /*port*/) { return table; };
 }
 
-SubnetReport configure_subnet(Services services, const PkeyPolicy& pkeys) {
+SubnetReport configure_subnet(Services services, const PkeyPolicy& pkeys, const LinkWait& wait) {
     if (services.empty())
         reject("there is no port to configure a subnet from");
-    wait_for_links(services);
+    wait_for_links(services, wait);
 
     SubnetReport report;
     std::set<Guid> reached;
@@ -103,7 +105,7 @@ SubnetReport configure_subnet(Services services, const PkeyPolicy& pkeys) {
 }
 
 SubnetReport configure_subnet(std::span<const std::shared_ptr<Device>> devices,
-                              const PkeyPolicy& pkeys) {
+                              const PkeyPolicy& pkeys, const LinkWait& wait) {
     constexpr ServiceConfig small{.max_transactions = 16, .send_depth = 64, .receive_depth = 64};
     std::vector<std::unique_ptr<Service>> owned;
     std::vector<Service*> services;
@@ -113,7 +115,7 @@ SubnetReport configure_subnet(std::span<const std::shared_ptr<Device>> devices,
             services.push_back(owned.back().get());
         }
     }
-    return configure_subnet(services, pkeys);
+    return configure_subnet(services, pkeys, wait);
 }
 
 void set_pkeys(Services services, Guid port, std::span<const Pkey> table,

@@ -72,7 +72,8 @@ wire::PkeyBlock OmniPathCable::block_for(const End& end, std::span<const Pkey> t
     const std::size_t room =
         std::min<std::size_t>(end.node.get(opa::NodeInfo::partition_cap), wire::PkeyBlock::entries);
     if (keys.size() > room)
-        reject("port {:#018x} has room for {} P_Keys, 0x7fff and 0xffff among them, not {}",
+        reject("port {:#018x} has room for {} P_Keys, and with 0x7fff and 0xffff, which it needs, "
+               "these are {}",
                raw(end.guid()), room, keys.size());
     wire::PkeyBlock block;
     for (std::size_t index = 0; index < keys.size(); ++index)

@@ -126,6 +126,7 @@ def test_a_dead_link_is_a_failure(run, transport, reason):
     ("--sim mlx5 -m 1000", "--mtu"),
     ("--sim mlx5 -a -s 8", "--all"),
     ("--sim mlx5 --listen", "--plug"),
+    ("--sim mlx5 --pkey 8001", "in hexadecimal"),
     ("--sim mlx5 -A compare-swap", "needs --op atomic"),
     ("--plug node --pkeys 4", "needs --configure-subnet"),
     ("--sim mlx5 -a 0000:3b:00.0", "choose one kind"),

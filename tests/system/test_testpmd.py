@@ -141,6 +141,21 @@ def test_a_failed_self_test_names_the_step_and_keeps_the_trace(testpmd):
     assert any("DISABLE_HCA" in line for line in report["commands"])
 
 
+def test_the_self_test_does_not_claim_a_subnet_that_it_cannot_configure(run):
+    output = run("ibdk-testpmd", "--sim", "mlx5:no-smi", "--wait", 0, "--self-test",
+                 status=1).stdout
+    assert "subnet: left alone" in output and "run OpenSM on another port" in output
+
+
+def test_the_wait_for_a_link_is_announced_and_can_be_stopped():
+    with subprocess.Popen(["ibdk-testpmd", "--sim", "hfi1", "--wait", "25"], text=True,
+                          stderr=subprocess.PIPE) as process:
+        assert "waiting 25 s at most for a link" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert "stopped while waiting for a link" in process.stderr.read()
+    assert process.returncode == 1
+
+
 @pytest.mark.parametrize("options, status, words", [
     ("--bogus", 2, "unknown option '--bogus'"),
     ("--no-huge --sim mlx5", 2, "the EAL's options go before '--'"),
@@ -152,6 +167,7 @@ def test_a_failed_self_test_names_the_step_and_keeps_the_trace(testpmd):
     ("--sim mlx5 --count 1 --duration 1", 2, "excludes"),
     ("--sim mlx5 --forward-mode io", 2, "not one of gsi, reply"),
     ("--sim mlx5 --pkeys 0", 2, "--pkeys: '0' is not a whole number from 1"),
+    ("--sim mlx5 --pkeys 8001,8002", 2, "in hexadecimal"),
     ("--sim mlx5 --pkeys 0x8000", 2, "names no partition"),
     ("--sim mlx5 --pkeys 0x8001,0x8001", 2, "twice"),
     ("--sim mlx5 --pkeys 129", 2, "room for 128 P_Keys"),
