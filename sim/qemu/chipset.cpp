@@ -3,6 +3,8 @@
 #include "lib/base/fail.hpp"
 #include "sim/qemu/vtd.hpp"
 
+#include <utility>
+
 namespace ibdk::sim::qemu {
 
 void Chipset::send_msi(std::uint64_t address, std::uint32_t data) {
@@ -11,7 +13,8 @@ void Chipset::send_msi(std::uint64_t address, std::uint32_t data) {
 }
 
 void Chipset::read_iommu() {
-    ++iommu_reads_;
+    if (std::exchange(asked_for_iommu_, true))
+        return;
     unanswered_.insert(unanswered_.end(), {Request::global_status, Request::root_table});
     channel_.send(fmt::format("readl {:#x}\nreadq {:#x}\n", vtd::global_status_register,
                               vtd::root_table_register));
@@ -38,12 +41,10 @@ void Chipset::take_answer(std::string_view line) {
     if (request == Request::msi)
         return;
     const std::uint64_t value = std::stoull(std::string(line.substr(success.size())), nullptr, 16);
-    if (request == Request::global_status) {
+    if (request == Request::global_status)
         global_status_ = value;
-    } else {
+    else
         root_table_ = value;
-        --iommu_reads_;
-    }
 }
 
 }  // namespace ibdk::sim::qemu

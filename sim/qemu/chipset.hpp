@@ -22,9 +22,10 @@ public:
     /// The proxy device has no MSI-X, so the message goes as a write to guest memory.
     void send_msi(std::uint64_t address, std::uint32_t data);
 
-    /// Asks where the IOMMU's tables are. No DMA can be translated while reading_iommu().
+    /// Asks where the IOMMU's tables are, unless that has been done. Linux sets it up only once.
     void read_iommu();
-    bool reading_iommu() const noexcept { return iommu_reads_ != 0; }
+    /// No DMA can be translated before the answer has come.
+    bool knows_iommu() const noexcept { return root_table_.has_value(); }
     /// Nothing while translation is off.
     std::optional<std::uint64_t> root_table() const noexcept;
 
@@ -35,9 +36,9 @@ private:
 
     Channel channel_;
     std::deque<Request> unanswered_;
-    unsigned iommu_reads_ = 0;
+    bool asked_for_iommu_ = false;
     std::uint64_t global_status_ = 0;
-    std::uint64_t root_table_ = 0;
+    std::optional<std::uint64_t> root_table_;
 };
 
 }  // namespace ibdk::sim::qemu

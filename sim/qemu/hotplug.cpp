@@ -16,8 +16,8 @@ void Hotplug::serve() {
             execute("qmp_capabilities");
         else if (has_key(R"("error":)"))
             fail(std::errc::protocol_error, "QEMU cannot plug an adapter in: {}", *line);
-        else if (has_key(R"("event": "VSERPORT_CHANGE")") && !waiting_.empty())
-            plug_all();
+        else if (has_key(R"("event": "VSERPORT_CHANGE")"))
+            guest_ready_ = true;
     }
 }
 

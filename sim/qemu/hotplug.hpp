@@ -23,13 +23,16 @@ public:
     pollfd interest() const noexcept { return channel_.interest(); }
     /// Takes QEMU's answers and events. Throws Error if it refused a command.
     void serve();
+    /// Whether the guest has asked for devices that plug_all() has yet to give it.
+    bool due() const noexcept { return guest_ready_ && !waiting_.empty(); }
+    void plug_all();
 
 private:
     void execute(std::string_view command, std::string_view arguments = "{}");
-    void plug_all();
 
     Channel channel_;
     std::vector<std::string> waiting_;
+    bool guest_ready_ = false;
 };
 
 }  // namespace ibdk::sim::qemu

@@ -126,8 +126,6 @@ std::string Machine::pci_address(unsigned adapter) {
 }
 
 bool Machine::step() {
-    if (chipset_.reading_iommu())
-        return false;
     for (const auto& adapter : adapters_)
         adapter->forget_translations();
     return simulation_.step();
@@ -141,15 +139,14 @@ void Machine::finish_work() {
 }
 
 void Machine::run_once(std::span<pollfd> others, Clock::Duration longest) {
-    const bool stepping = !chipset_.reading_iommu();
     if (step())
         longest = {};
-    else if (stepping)
+    else
         longest = std::clamp(simulation_.next_timer() - simulation_.clock().now(),
                              Clock::Duration{}, longest);
 
     watched_.assign(others.begin(), others.end());
-    watched_.push_back({.fd = stepping ? simulation_.cable_descriptor() : -1, .events = POLLIN});
+    watched_.push_back({.fd = simulation_.cable_descriptor(), .events = POLLIN});
     const std::size_t first_served = watched_.size();
     watched_.insert(watched_.end(),
                     {messages_.interest(), chipset_.interest(), hotplug_.interest()});
@@ -167,6 +164,12 @@ void Machine::run_once(std::span<pollfd> others, Clock::Duration longest) {
         chipset_.serve();
     if (ready())
         hotplug_.serve();
+    // A doorbell may start DMA at once, and QEMU answers nothing while that write is under way.
+    if (hotplug_.due()) {
+        chipset_.read_iommu();
+        if (chipset_.knows_iommu())
+            hotplug_.plug_all();
+    }
     for (const auto& adapter : adapters_) {
         if (ready())
             adapter->serve([this] {

@@ -92,7 +92,8 @@ void ProxyDevice::serve(const std::function<void()>& after_write) {
         reply(chip_.read_config(message.body.config.offset, message.body.config.width));
         return;
     case Command::config_write:
-        write_config(message);
+        chip_.write_config(message.body.config.offset, message.body.config.width,
+                           message.body.config.value);
         reply(0);
         return;
     case Command::bar_read: reply(access_bar(message)); return;
@@ -151,15 +152,6 @@ void ProxyDevice::map_memory(const Message& message) {
     for (std::size_t at = 0; at < message.descriptors.size(); ++at)
         memory_.add(regions.addresses[at], regions.sizes[at], message.descriptors[at].get(),
                     regions.offsets[at]);
-}
-
-void ProxyDevice::write_config(const Message& message) {
-    const ConfigBody& access = message.body.config;
-    const bool was_master = chip_.config().bus_master();
-    chip_.write_config(access.offset, access.width, access.value);
-    // Linux sets the IOMMU up once, before any driver, so this is the last moment to look.
-    if (!was_master && chip_.config().bus_master())
-        chipset_.read_iommu();
 }
 
 std::uint64_t ProxyDevice::access_bar(const Message& message) {

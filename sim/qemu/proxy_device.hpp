@@ -37,7 +37,6 @@ private:
     bool receive(Message& message);
     void reply(std::uint64_t value);
     void map_memory(const Message& message);
-    void write_config(const Message& message);
     std::uint64_t access_bar(const Message& message);
 
     FileDescriptor socket_;
