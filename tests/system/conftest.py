@@ -26,6 +26,9 @@ def pytest_configure():
     os.environ["PATH"] = os.pathsep.join(map(str, folders))
     # A test must not join a fabric that the developer is working in.
     os.environ.pop("IBDK_SERVER", None)
+    # A shell's background job ignores SIGINT, and so would the programs that tests interrupt.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

@@ -76,7 +76,8 @@ def test_the_reading_order_names_files_of_its_folders():
 
 
 def test_troubleshooting_quotes_messages_that_the_programs_have():
-    files = [path for top in ("apps", "drivers", "lib") for path in (SOURCE / top).rglob("*pp")]
+    files = [path for top in ("apps", "drivers", "lib", "sim")
+             for path in (SOURCE / top).rglob("*pp")]
     code = "".join(path.read_text() for path in [*files, SOURCE / "usertools/ibdk-devbind"])
     code = re.sub(r'"\s+f?"', "", code)  # joins literals that go on in the next line
     page = prose(DOC / "troubleshooting.md").partition("## With no message")[0]

@@ -81,7 +81,7 @@ class Member:
 @contextlib.contextmanager
 def member(lab, node, folder):
     path = folder / f"{node}.out"
-    command = lab.command("ibdk-mcast", "--plug", node, "--pkey", 5, "--interval", 20)
+    command = lab.command("ibdk-mcast", "--plug", node, "--pkey", "0x5", "--interval", 20)
     with path.open("w") as output, background(*command, stdout=output) as process:
         yield Member(path)
         process.send_signal(signal.SIGINT)
