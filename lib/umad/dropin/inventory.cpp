@@ -3,6 +3,8 @@
 #include "lib/umad/dropin/entry.hpp"
 #include "lib/wire/link_rate.hpp"
 
+#include <infiniband/umad.h>
+
 #include <infiniband/verbs.h>
 
 namespace ibdk::umad {

@@ -4,6 +4,8 @@
 #include "lib/umad/dropin/entry.hpp"
 #include "lib/umad/dropin/inventory.hpp"
 
+#include <infiniband/umad.h>
+
 #include <fcntl.h>
 
 #include <cstdarg>
