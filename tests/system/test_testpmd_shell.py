@@ -128,10 +128,14 @@ def test_tables_rewritten_under_traffic_leak_nothing(shell, options):
 @pytest.mark.tsan
 @pytest.mark.parametrize("options", ["--nb-cores 2", "--sim-thread"])
 def test_a_table_that_grows_under_traffic_on_two_threads_loses_nothing(shell, options):
-    output = answers(shell("start", "set pkeys all 3", "show port stats all", "stop",
-                           options=f"--pkeys 2 --window 8 --timeout-ms 20000 {options}").stdout)
-    sent, completed, errors = table(output[-1])[0xffff]
-    assert sent == completed > 0 and errors == 0
+    # The ports change one after the other, so the new key is one that the old table accepts.
+    output = answers(shell(
+        "start", "set pkeys all 0xffff,0x8001,0x0001", "show port stats all", "stop", "show qp 0",
+        options=f"--pkeys 2 --window 8 --timeout-ms 20000 --retries 0 {options}").stdout)
+    totals = table(output[-2])
+    assert totals[0xffff][0] > 0
+    assert all(sent == completed and errors == 0 for sent, completed, errors in totals.values())
+    assert qp_keys(output[-1]) == [0x0001, 0x8001, 0xffff]
 
 
 class Terminal:
