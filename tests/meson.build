@@ -30,6 +30,8 @@ foreach name, suite : unit_tests
     test(name,
         executable('test-' + name, suite['sources'],
             dependencies: [test_support, suite.get('deps', [])],
+            # Coverage for libFuzzer is of no use here, and slow to compile.
+            cpp_args: cpp.get_supported_arguments('-fno-sanitize=fuzzer-no-link'),
             override_options: test_options,
         ),
         protocol: 'gtest',
